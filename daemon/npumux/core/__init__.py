@@ -1,0 +1,1 @@
+"""Plain types that every other part shares. No I/O happens here."""

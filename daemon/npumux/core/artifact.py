@@ -1,0 +1,32 @@
+"""What a model file says about itself. A value that the file does not hold is None."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from npumux.core.tensors import TensorSpec
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """One model inside an artifact."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    model_id: int | None = None  # picks the model within a NEF
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A model file, or what a device reports of the one that it holds."""
+
+    format: str  # "nef", "onnx" or "om"
+    target: str  # what can run it: a chip such as "kl520", or "onnx"
+    digest: str  # SHA-256 in hex, which changes with any byte of the artifact
+    models: tuple[ModelInfo, ...]
+    path: Path | None = None  # None when a device, not a file, is the source
+    checksum: int | None = None  # the CRC by which a dongle names the NEF that it holds
+    locked_to: int | None = None  # the KN number of the only dongle that can run it
+    simulated: bool = False  # made by `npumux sim pack`, so for simulated dongles only
+    # A served NEF's bytes. They are kept so that a dongle that comes back gets the very model
+    # that its peers run, whatever has happened to the file.
+    content: bytes | None = field(default=None, repr=False, compare=False)

@@ -1,0 +1,100 @@
+"""The contract between the scheduler and every back end."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from npumux.core.artifact import Artifact, ModelInfo
+from npumux.core.tensors import Array, RawTensor
+
+
+@dataclass(frozen=True)
+class Device:
+    """Something that a back end found and can run jobs on."""
+
+    kind: str  # the back end, such as "kneron"
+    place: str  # where it is now, unique within its kind: a port path, or an instance's name
+    model: str  # such as "kl520" or "CPUExecutionProvider"
+    serial: str | None = None  # None where there is none, or it cannot be read yet
+    usb_port_id: int | None = None
+    simulated: bool = False
+    warning: str = ""  # what makes it slower than it could be, with the cure
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Work:
+    """What an engine needs to know of a job."""
+
+    artifact: Artifact
+    model: ModelInfo
+    # In the model's order and shapes. Read-only, maybe unaligned, and lent until `run` returns.
+    inputs: Sequence[Array]
+    # Takes the outputs, in the model's order, on the engine's thread. An Array is given away.
+    # A RawTensor is only lent for the call, so the engine can then use its buffer again.
+    finish: Callable[[Sequence[Array | RawTensor]], None]
+
+
+class Engine(Protocol):
+    """One thing that runs jobs.
+
+    The scheduler calls `open`, `load`, `unload` and `close` from one thread, and `run` from
+    `slots` others. It never calls `open` or `close` during a `run`, nor `load` or `unload` on an
+    exclusive engine. Any call that reaches the device may raise EngineFault, and has a deadline.
+    """
+
+    @property
+    def slots(self) -> int:
+        """How many jobs it takes at once: the fewest that keep the device busy."""
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether it holds only one artifact, so that `load` replaces the last one."""
+
+    def accepts(self, artifact: Artifact) -> bool:
+        """Whether the artifact is meant for this device. Does no I/O."""
+
+    def open(self, *, reboot: bool) -> Sequence[Artifact]:
+        """Take the device and clear what an earlier owner left in it. May raise EngineBlocked.
+
+        Returns the artifacts in the device's own storage that the user asked to serve.
+        """
+
+    def load(self, artifact: Artifact) -> None:
+        """Make the artifact's models runnable. BadArtifact leaves the engine open and sound."""
+
+    def unload(self, artifact: Artifact) -> None:
+        """Free what `load` took."""
+
+    def run(self, work: Work) -> None:
+        """Run one job, and call `work.finish` before returning.
+
+        InvalidRequest and JobFailed fail this job and leave the engine sound.
+        """
+
+    def cancel(self, work: Work) -> None:
+        """Nobody waits for this job now: stop it if the device can. Any thread; never blocks."""
+
+    def report(self) -> Artifact | None:
+        """Ask the device what it holds, between two jobs. None if it holds nothing or cannot say.
+
+        Safe from any thread at any time.
+        """
+
+    def check(self) -> None:
+        """Raise EngineFault unless the device is still there. Cheap, and safe beside `run`."""
+
+    def close(self) -> None:
+        """Give the device up. Never raises, and is safe to call twice or before `open`."""
+
+
+class Backend(Protocol):
+    """Finds the devices of one kind. Called from one thread."""
+
+    def scan(self) -> Sequence[Device]:
+        """The devices that are here now. Called every second, so it is cheap and disturbs none."""
+
+    def engine(self, device: Device) -> Engine:
+        """An engine, not yet open, for a device that `scan` gave."""
+
+    def close(self) -> None:
+        """Cut short whatever its engines are waiting for, so that the daemon can stop in time."""

@@ -1,0 +1,88 @@
+"""Every error that npumux raises on purpose. The text of each names the cause and the cure."""
+
+from enum import StrEnum
+
+
+class NpumuxError(Exception):
+    """Base of the errors that are fit to show to a user."""
+
+
+class BadSetup(NpumuxError):
+    """A flag, the config file or the host is not as it must be."""
+
+
+class BadArtifact(NpumuxError):
+    """A model file cannot be read, or an engine refuses it."""
+
+
+class InvalidRequest(NpumuxError):
+    """The request does not fit the model."""
+
+
+class NotFound(NpumuxError):
+    """No such model or engine."""
+
+
+class Unavailable(NpumuxError):
+    """No engine can serve the request now."""
+
+
+class OverLimit(NpumuxError):
+    """The queue is full, or the request is larger than a limit allows."""
+
+
+class TooLate(NpumuxError):
+    """The request's deadline has passed, or would before an answer."""
+
+
+class Superseded(NpumuxError):
+    """A newer frame of the same stream took this one's place."""
+
+
+class Cancelled(NpumuxError):
+    """The client stopped waiting."""
+
+
+class JobFailed(NpumuxError):
+    """A sound engine could not run the job, and another would do no better."""
+
+
+class Fault(StrEnum):
+    """How an engine failed. It decides the first step of recovery."""
+
+    GONE = "gone"  # unplugged, or rebooted by itself
+    HUNG = "hung"  # no result in time, or the device says that its NPU timed out
+    TRANSFER = "transfer"  # a transfer failed or moved too few bytes
+    MALFORMED = "malformed"  # a reply that cannot be parsed, or that answers another job
+    WRONG_ANSWER = "wrong_answer"  # a checksum or a probe job differs from what it must be
+    CRASHED = "crashed"  # the back end raised something unforeseen
+
+
+class EngineFault(NpumuxError):
+    """The engine is unfit until it has been closed and opened again. Its jobs can run elsewhere.
+
+    `blames_job` is set for the one job that the device was working on when it failed, and not
+    for jobs that only waited behind it or found the device already broken.
+    """
+
+    def __init__(self, message: str, reason: Fault, *, blames_job: bool = False) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.blames_job = blames_job
+
+
+class Obstacle(StrEnum):
+    """What keeps a sound device out of the pool until a person acts."""
+
+    NO_PERMISSION = "no_permission"
+    IN_USE = "in_use"
+    OLD_FIRMWARE = "old_firmware"
+    NO_FIRMWARE = "no_firmware"
+
+
+class EngineBlocked(NpumuxError):
+    """No reset would help, so none is tried. The pool just looks again from time to time."""
+
+    def __init__(self, message: str, reason: Obstacle) -> None:
+        super().__init__(message)
+        self.reason = reason

@@ -1,0 +1,63 @@
+"""What a tensor is to a client, and how an accelerator stores it."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+DYNAMIC = -1  # the length of an axis that each request chooses
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    """Kneron's quantisation: real = stored / (scale * 2**radix).
+
+    There is one pair for the whole tensor, or one for each index along `axis`.
+    """
+
+    scales: tuple[float, ...]
+    radixes: tuple[int, ...]
+    axis: int = 1
+
+
+@dataclass(frozen=True)
+class Affine:
+    """ONNX's quantisation: real = (stored - zero_point) * scale."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    stored_dtype: str
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
+class NpuLayout:
+    """Where the elements of a tensor lie in a Kneron NPU's memory."""
+
+    name: str  # such as "4W4C8B"
+    shape: Shape  # N, C, H, W before KL730; the ONNX shape on KL730
+    permutation: Shape | None = None  # from ONNX axes to NPU axes, before KL730
+    strides: Shape | None = None  # in elements, on KL730
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """One input or output of a model."""
+
+    name: str  # never empty: unnamed tensors are called input_0, output_0 and so on
+    dtype: np.dtype[Any]  # what a client sends or gets; `object` for strings
+    shape: Shape | None  # None where the file does not even fix the rank
+    axis_names: tuple[str, ...] = ()  # one for each axis ("" if it has none), or none at all
+    quantisation: FixedPoint | Affine | None = None
+    npu_layout: NpuLayout | None = None
+
+
+class RawTensor(Protocol):
+    """An output as the device left it: a view of a buffer that the engine owns."""
+
+    def decode_into(self, out: Array) -> None:
+        """Write the real values, in ONNX order, into a C-contiguous array with as many elements."""

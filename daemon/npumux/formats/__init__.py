@@ -1,0 +1,1 @@
+"""Model files, and the layouts of tensors in NPU memory."""

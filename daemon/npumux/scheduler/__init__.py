@@ -1,0 +1,1 @@
+"""Queues, dispatch, placement and the life cycle of engines."""

@@ -1,0 +1,1 @@
+"""Simulated Kneron dongles behind a USB/IP server."""

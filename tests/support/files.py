@@ -1,0 +1,24 @@
+"""Where test inputs are. Other people's model files are kept outside the project."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+DATA = ROOT / "tests" / "data"
+SHARED = Path(os.environ.get("NPUMUX_SHARED", ROOT.parent / "shared"))
+
+
+def shared_file(relative):
+    """A vendor's real file. The test is skipped only if the whole folder is absent."""
+    if not SHARED.is_dir():
+        pytest.skip("needs the vendors' model files in ../shared")
+    return SHARED / relative
+
+
+def nef_file(name):
+    """Our own synthetic files ship with the tests; real ones do not."""
+    if name.startswith("synthetic_"):
+        return DATA / "nef" / name
+    return shared_file(f"kneron/nef/{name}")
