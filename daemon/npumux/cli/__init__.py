@@ -1,1 +1,26 @@
-"""The `npumux` command."""
+"""The `npumux` command. Each command imports what is heavy itself, so that start-up is quick."""
+
+from typing import Any
+
+import click
+
+from npumux.cli.serve import serve
+from npumux.cli.sim import sim
+from npumux.cli.terminal import plain
+from npumux.core.errors import NpumuxError
+
+
+class _Commands(click.Group):
+    """Shows an expected error as one line on stderr, and exits with 1."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except NpumuxError as error:
+            raise click.ClickException(plain(error)) from error
+
+
+@click.group(cls=_Commands, commands=[serve, sim])
+@click.version_option(package_name="npumux", message="npumux %(version)s")
+def main() -> None:
+    """Pool the AI accelerators of this host, and serve them over gRPC."""

@@ -1,0 +1,6 @@
+import click
+
+
+@click.group()
+def sim() -> None:
+    """Simulate dongles."""
