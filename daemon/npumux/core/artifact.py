@@ -1,9 +1,22 @@
 """What a model file says about itself. A value that the file does not hold is None."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from npumux.core.tensors import TensorSpec
+from npumux.core.tensors import Shape, TensorSpec
+
+# What only one format records, such as its compiler's version. Every value is fit for JSON.
+Facts = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Gears:
+    """The only values that a compiled model allows on its dynamic axes."""
+
+    kind: str  # "batch", "image_size" or "dims"
+    choices: tuple[Shape, ...]
 
 
 @dataclass(frozen=True)
@@ -13,6 +26,11 @@ class ModelInfo:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     model_id: int | None = None  # picks the model within a NEF
+    max_result_bytes: int | None = None  # the vendor's bound on a dongle's whole result message
+    output_bytes: int | None = None  # the NPU's buffer for all outputs, padding included
+    omitted_outputs: tuple[str, ...] = ()  # outputs that no reply can carry, such as a map
+    gears: Gears | None = None
+    facts: Facts = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -30,3 +48,4 @@ class Artifact:
     # A served NEF's bytes. They are kept so that a dongle that comes back gets the very model
     # that its peers run, whatever has happened to the file.
     content: bytes | None = field(default=None, repr=False, compare=False)
+    facts: Facts = field(default_factory=dict, compare=False)

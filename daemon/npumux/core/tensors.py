@@ -1,6 +1,7 @@
 """What a tensor is to a client, and how an accelerator stores it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,6 +23,7 @@ class FixedPoint:
     scales: tuple[float, ...]
     radixes: tuple[int, ...]
     axis: int = 1
+    scale_dtype: str = "float32"  # how the file stores the scales
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,9 @@ class TensorSpec:
     axis_names: tuple[str, ...] = ()  # one for each axis ("" if it has none), or none at all
     quantisation: FixedPoint | Affine | None = None
     npu_layout: NpuLayout | None = None
+    axis_order: str | None = None  # such as "NHWC", where the file says so
+    unnamed: bool = False  # the file gives no name, so `name` is ours
+    facts: Mapping[str, Any] = field(default_factory=dict, compare=False)  # as in an Artifact
 
 
 class RawTensor(Protocol):

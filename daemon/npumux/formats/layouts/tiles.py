@@ -1,0 +1,70 @@
+"""Cuts a tensor into pieces that numpy can convert in one call each, within a small scratch."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from npumux.core.tensors import Array, Shape
+from npumux.formats.layouts.placement import Placement
+
+# As float32 this stays in a core's cache. A 224 x 224 channel is one tile, and so is a whole
+# tensor of many small channels.
+TILE_ELEMENTS = 1 << 16
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """A box of elements that has plain strides both in the tensor and in NPU memory."""
+
+    part: tuple[slice, ...]  # of the tensor: its whole groups, or the last and partial one
+    part_shape: Shape  # in which the grouped axis is two: the group, and the place within it
+    box: tuple[slice, ...]  # of the part
+    shape: Shape
+    offset_bytes: int
+    strides: Shape
+
+    def of_tensor(self, tensor: Array) -> Array:
+        # Splitting an axis never needs a copy, so this is a view that can be written through.
+        return tensor[self.part].reshape(self.part_shape)[self.box]
+
+    def of_memory(self, memory: Array, dtype: str, shift_bytes: int = 0) -> Array:
+        """numpy refuses a view that would reach past the end of `memory`."""
+        return np.ndarray(self.shape, dtype, memory, self.offset_bytes + shift_bytes, self.strides)
+
+
+def tiles(placement: Placement) -> Iterator[Tile]:
+    for part, part_shape, part_offset, strides in _parts(placement):
+        for box in _boxes(part_shape):
+            shape = tuple(span.stop - span.start for span in box)
+            offset = sum(span.start * stride for span, stride in zip(box, strides, strict=True))
+            yield Tile(part, part_shape, box, shape, part_offset + offset, strides)
+
+
+def _parts(placement: Placement) -> Iterator[tuple[tuple[slice, ...], Shape, int, Shape]]:
+    shape, strides, groups = placement.shape, placement.strides, placement.groups
+    if groups is None:
+        yield (slice(None),), shape, 0, strides
+        return
+    axis = groups.axis
+    whole, rest = divmod(shape[axis], groups.length)
+    for first, count, length in [(0, whole, groups.length), (whole, 1, rest)]:
+        if count and length:
+            start = first * groups.length
+            yield (
+                (*[slice(None)] * axis, slice(start, start + count * length)),
+                (*shape[:axis], count, length, *shape[axis + 1 :]),
+                first * groups.stride,
+                (*strides[:axis], groups.stride, *strides[axis:]),
+            )
+
+
+def _boxes(shape: Shape) -> Iterator[tuple[slice, ...]]:
+    """Cuts the outer axes first, so that a frame goes channel by channel."""
+    spans = []
+    for axis, length in enumerate(shape):
+        step = max(1, TILE_ELEMENTS // math.prod(shape[axis + 1 :]))
+        spans.append([slice(at, min(at + step, length)) for at in range(0, length, step)])
+    return product(*spans)

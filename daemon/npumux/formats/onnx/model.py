@@ -1,0 +1,99 @@
+"""Turns an ONNX file into an Artifact."""
+
+import hashlib
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npumux.core.artifact import Artifact, ModelInfo
+from npumux.core.errors import BadArtifact
+from npumux.core.tensors import DYNAMIC, Affine, TensorSpec
+from npumux.formats.files import damaged, sha256
+from npumux.formats.onnx.external import data_digests
+from npumux.formats.onnx.graph import DTYPES, read_model, type_name
+from npumux.formats.onnx.quantisation import Quantisers
+
+
+def read_onnx(file: BufferedReader, folder: Path) -> Artifact:
+    """`folder` is where the model's external data is."""
+    model = read_model(file)
+    external = data_digests(model, folder)
+    return Artifact(
+        format="onnx",
+        target="onnx",
+        digest=_digest(file, external),
+        models=(_model_info(model, folder),),
+        facts={
+            "ir_version": model.ir_version,
+            "opsets": {opset.domain or "ai.onnx": opset.version for opset in model.opsets},
+            "producer": f"{model.producer_name} {model.producer_version}".strip() or None,
+            "external_data": list(external) or None,
+        },
+    )
+
+
+def onnx_digest(file: BufferedReader, folder: Path) -> str:
+    return _digest(file, data_digests(read_model(file), folder))
+
+
+def _digest(file: BufferedReader, external: dict[str, str]) -> str:
+    own = sha256(file)
+    if not external:
+        return own
+    return hashlib.sha256("".join([own, *external.values()]).encode()).hexdigest()
+
+
+def _model_info(model: Any, folder: Path) -> ModelInfo:
+    graph = model.graph
+    # Older exporters list every weight as an input too.
+    constants = {tensor.name for tensor in graph.initialisers}
+    constants |= {sparse.values.name for sparse in graph.sparse_initialisers}
+    inputs = [value for value in graph.inputs if value.name not in constants]
+    outputs = [value for value in graph.outputs if not _obstacle(value)]
+    for value in inputs:
+        _check_servable("input", value)
+    if not outputs:
+        _check_servable("output", graph.outputs[0])
+
+    quantisers = Quantisers(graph, folder)
+    return ModelInfo(
+        inputs=tuple(_tensor_spec(value, quantisers.of_input(value)) for value in inputs),
+        outputs=tuple(_tensor_spec(value, quantisers.of_output(value)) for value in outputs),
+        omitted_outputs=tuple(value.name for value in graph.outputs if _obstacle(value)),
+        facts={"declared_version": model.model_version or None},
+    )
+
+
+def _obstacle(value: Any) -> str | None:
+    """What the value is, if it is something that no request or reply can carry."""
+    if not value.type.HasField("tensor"):
+        kinds = [field.name.replace("_", " ") for field, _ in value.type.ListFields()]
+        return f"of type {kinds[0]}" if kinds else "of no stated type"
+    element_type = value.type.tensor.element_type
+    return None if element_type in DTYPES else f"a tensor of {type_name(element_type)}"
+
+
+def _check_servable(role: str, value: Any) -> None:
+    if obstacle := _obstacle(value):
+        raise BadArtifact(
+            f"{role} {value.name!r} is {obstacle}, which the Open Inference Protocol cannot "
+            f"carry; export the model with a plain tensor, such as float32, as that {role}"
+        )
+
+
+def _tensor_spec(value: Any, quantisation: Affine | None) -> TensorSpec:
+    if not value.name:
+        raise damaged("an input or output has no name")
+    tensor = value.type.tensor
+    axes = tensor.shape.axes
+    lengths = (max(axis.length, DYNAMIC) if axis.HasField("length") else DYNAMIC for axis in axes)
+    names = tuple(axis.name for axis in axes)
+    return TensorSpec(
+        name=value.name,
+        dtype=np.dtype(DTYPES[tensor.element_type]),
+        shape=tuple(lengths) if tensor.HasField("shape") else None,
+        axis_names=names if any(names) else (),
+        quantisation=quantisation,
+    )
