@@ -1,0 +1,198 @@
+"""The asyncio client."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
+
+import grpc
+
+from npumux_client import _calls
+from npumux_client._errors import ClientError, Unavailable, translating_errors
+from npumux_client._inference import InferOptions, Inputs, Result, request_header
+from npumux_client._pipeline import DEFAULT_IN_FLIGHT, Pipeline
+from npumux_client.messages import pool_pb2
+
+T = TypeVar("T")
+
+
+class AsyncClient:
+    """`Client` for asyncio, with the same methods. Make it on the event loop that will use it."""
+
+    def __init__(
+        self,
+        address: str = _calls.DEFAULT_ADDRESS,
+        *,
+        client_id: str | None = None,
+        timeout_s: float = _calls.DEFAULT_TIMEOUT_S,
+    ) -> None:
+        self.address = address
+        self.client_id = client_id or _calls.new_client_id()
+        self.timeout_s = timeout_s
+        self._channel = grpc.aio.insecure_channel(address, _calls.CHANNEL_OPTIONS)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._channel.close(grace=None)
+
+    async def infer(self, model: str, inputs: Inputs, **options: Unpack[InferOptions]) -> Result:
+        header = request_header(model, self.client_id, options)
+        return await self._call(_calls.infer(header, inputs), options.get("timeout_s"))
+
+    @overload
+    def infer_many(
+        self,
+        model: str,
+        inputs: Iterable[Inputs] | AsyncIterable[Inputs],
+        *,
+        in_flight: int = ...,
+        return_errors: Literal[False] = ...,
+        **options: Unpack[InferOptions],
+    ) -> AsyncGenerator[Result, None]: ...
+
+    @overload
+    def infer_many(
+        self,
+        model: str,
+        inputs: Iterable[Inputs] | AsyncIterable[Inputs],
+        *,
+        in_flight: int = ...,
+        return_errors: bool,
+        **options: Unpack[InferOptions],
+    ) -> AsyncGenerator[Result | ClientError, None]: ...
+
+    def infer_many(
+        self,
+        model: str,
+        inputs: Iterable[Inputs] | AsyncIterable[Inputs],
+        *,
+        in_flight: int = DEFAULT_IN_FLIGHT,
+        return_errors: bool = False,
+        **options: Unpack[InferOptions],
+    ) -> AsyncGenerator[Result | ClientError, None]:
+        """As `Client.infer_many`. `inputs` is read on the event loop, so it must not block."""
+        header = request_header(model, self.client_id, options)
+        timeout_s = self._timeout_s(options.get("timeout_s"))
+        pipeline = Pipeline(header, timeout_s, in_flight, return_errors)
+        source = aiter(inputs) if isinstance(inputs, AsyncIterable) else _as_async(inputs)
+        return self._stream(pipeline, source)
+
+    async def ready(self, model: str | None = None) -> bool:
+        try:
+            return await self._call(_calls.ready(model))
+        except Unavailable:
+            return False
+
+    async def engines(self) -> list[pool_pb2.Engine]:
+        return await self._call(_calls.engines())
+
+    async def models(self) -> list[pool_pb2.Model]:
+        return await self._call(_calls.models())
+
+    async def model_info(
+        self,
+        model: str = "",
+        *,
+        version: str | None = None,
+        engine_id: int | None = None,
+        usb_port_id: int | None = None,
+        format: str = "json",
+    ) -> dict[str, Any]:
+        return await self._call(_calls.model_info(model, version, engine_id, usb_port_id, format))
+
+    async def operators(self, model: str, *, version: str | None = None) -> list[pool_pb2.Operator]:
+        return await self._call(_calls.operators(model, version))
+
+    async def op_attr(
+        self, model: str, op: str, attr: str | None = None, *, version: str | None = None
+    ) -> pool_pb2.GetOpAttrResponse:
+        return await self._call(_calls.op_attr(model, op, attr, version))
+
+    async def load(self, name: str) -> None:
+        await self._call(_calls.load(name))
+
+    async def unload(self, name: str) -> None:
+        await self._call(_calls.unload(name))
+
+    async def drain(self, engine_id: int) -> pool_pb2.Engine:
+        return await self._call(_calls.drain(engine_id))
+
+    async def reset(self, engine_id: int) -> pool_pb2.Engine:
+        return await self._call(_calls.reset(engine_id))
+
+    async def events(
+        self, *, replay: bool = False
+    ) -> AsyncGenerator[pool_pb2.WatchEventsResponse, None]:
+        call = _calls.events(replay)
+        method: grpc.aio.UnaryStreamMultiCallable[bytes, bytes]
+        method = self._channel.unary_stream(call.path)
+        stream = method(call.request)
+        try:
+            with translating_errors(self.address):
+                async for data in stream:
+                    yield call.decode(data)
+        finally:
+            stream.cancel()
+
+    def _timeout_s(self, timeout_s: float | None) -> float:
+        return self.timeout_s if timeout_s is None else timeout_s
+
+    async def _call(self, call: _calls.Call[T], timeout_s: float | None = None) -> T:
+        method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
+        method = self._channel.unary_unary(call.path)
+        with translating_errors(self.address):
+            reply = await method(call.request, timeout=self._timeout_s(timeout_s))
+        return call.decode(reply)
+
+    async def _stream(
+        self, pipeline: Pipeline, inputs: AsyncIterator[Inputs]
+    ) -> AsyncGenerator[Result | ClientError, None]:
+        free_slots = asyncio.Semaphore(pipeline.in_flight)
+
+        async def requests() -> AsyncIterator[bytes]:
+            try:
+                while await free_slots.acquire():
+                    yield pipeline.encode(await anext(inputs))
+            except StopAsyncIteration:
+                pipeline.inputs_exhausted = True
+            except Exception as error:
+                pipeline.input_failure = error
+
+        method: grpc.aio.StreamStreamMultiCallable[bytes, bytes]
+        method = self._channel.stream_stream(_calls.STREAM_INFER)
+        stream = method(requests())
+        try:
+            with translating_errors(self.address):
+                while data := await _next_reply(stream, pipeline):
+                    for outcome in pipeline.accept(data):
+                        free_slots.release()
+                        yield outcome
+            pipeline.finish()
+        finally:
+            stream.cancel()
+
+
+async def _next_reply(
+    stream: grpc.aio.StreamStreamCall[bytes, bytes], pipeline: Pipeline
+) -> bytes | None:
+    # A task, because a read that is timed out takes the whole stream with it.
+    read = asyncio.ensure_future(stream.read())
+    try:
+        while not read.done():
+            was_owed = pipeline.owed  # silence is no fault while the inputs are what is slow
+            await asyncio.wait([read], timeout=pipeline.patience_s)
+            if was_owed and not read.done():
+                raise pipeline.silence()
+    finally:
+        read.cancel()
+    reply = read.result()
+    return reply if isinstance(reply, bytes) else None
+
+
+async def _as_async(items: Iterable[T]) -> AsyncIterator[T]:
+    for item in items:
+        yield item

@@ -1,0 +1,155 @@
+"""What each call sends and how its reply is read. The two clients differ only in how they wait."""
+
+import json
+import secrets
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from google.protobuf.message import Message
+
+from npumux_client import wire
+from npumux_client._inference import Inputs, Result, decode_result, encode_request
+from npumux_client.messages import inference_pb2, pool_pb2
+
+T = TypeVar("T")
+
+DEFAULT_ADDRESS = "127.0.0.1:8001"
+DEFAULT_TIMEOUT_S = 30.0
+CHANNEL_OPTIONS = (
+    # The daemon sets the limits, and can say what they are.
+    ("grpc.max_send_message_length", -1),
+    ("grpc.max_receive_message_length", -1),
+    # An http_proxy meant for the internet would get the frames, and could not reach the daemon.
+    ("grpc.enable_http_proxy", 0),
+    # Find a restarted daemon within a second, and inherit no other client's back-off.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),
+)
+
+_INFERENCE = "/inference.GRPCInferenceService/"
+_POOL = "/npumux.v1.Pool/"
+STREAM_INFER = _INFERENCE + "ModelStreamInfer"
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Generic[T]):
+    path: str
+    request: bytes
+    decode: Callable[[bytes], T]
+
+
+def new_client_id() -> str:
+    """The program's name for people, and a random part, since containers share process ids."""
+    program = Path(sys.argv[0]).stem.strip("-_") or "python"
+    return f"{program[:32]}-{secrets.token_hex(4)}"
+
+
+def infer(header: inference_pb2.ModelInferRequest, inputs: Inputs) -> Call[Result]:
+    return Call(
+        _INFERENCE + "ModelInfer",
+        encode_request(header, inputs),
+        lambda data: decode_result(*wire.split(data, inference_pb2.ModelInferResponse)),
+    )
+
+
+def ready(model: str | None) -> Call[bool]:
+    if model is None:
+        return _call(
+            _INFERENCE + "ServerReady",
+            inference_pb2.ServerReadyRequest(),
+            lambda data: inference_pb2.ServerReadyResponse.FromString(data).ready,
+        )
+    return _call(
+        _INFERENCE + "ModelReady",
+        inference_pb2.ModelReadyRequest(name=model),
+        lambda data: inference_pb2.ModelReadyResponse.FromString(data).ready,
+    )
+
+
+def engines() -> Call[list[pool_pb2.Engine]]:
+    return _call(
+        _POOL + "ListEngines",
+        pool_pb2.ListEnginesRequest(),
+        lambda data: list(pool_pb2.ListEnginesResponse.FromString(data).engines),
+    )
+
+
+def models() -> Call[list[pool_pb2.Model]]:
+    return _call(
+        _POOL + "ListModels",
+        pool_pb2.ListModelsRequest(),
+        lambda data: list(pool_pb2.ListModelsResponse.FromString(data).models),
+    )
+
+
+def model_info(
+    model: str, version: str | None, engine_id: int | None, usb_port_id: int | None, format: str
+) -> Call[dict[str, Any]]:
+    return _call(
+        _POOL + "GetModelInfo",
+        pool_pb2.GetModelInfoRequest(
+            model_name=model,
+            model_version=version,
+            engine_id=engine_id,
+            usb_port_id=usb_port_id,
+            format=format,
+        ),
+        lambda data: json.loads(pool_pb2.GetModelInfoResponse.FromString(data).view),
+    )
+
+
+def operators(model: str, version: str | None) -> Call[list[pool_pb2.Operator]]:
+    return _call(
+        _POOL + "ListOperators",
+        pool_pb2.ListOperatorsRequest(model_name=model, model_version=version),
+        lambda data: list(pool_pb2.ListOperatorsResponse.FromString(data).operators),
+    )
+
+
+def op_attr(
+    model: str, op: str, attr: str | None, version: str | None
+) -> Call[pool_pb2.GetOpAttrResponse]:
+    return _call(
+        _POOL + "GetOpAttr",
+        pool_pb2.GetOpAttrRequest(model_name=model, model_version=version, op_name=op, attr=attr),
+        pool_pb2.GetOpAttrResponse.FromString,
+    )
+
+
+def load(name: str) -> Call[None]:
+    request = inference_pb2.RepositoryModelLoadRequest(model_name=name)
+    return _call(_INFERENCE + "RepositoryModelLoad", request, lambda _: None)
+
+
+def unload(name: str) -> Call[None]:
+    request = inference_pb2.RepositoryModelUnloadRequest(model_name=name)
+    return _call(_INFERENCE + "RepositoryModelUnload", request, lambda _: None)
+
+
+def drain(engine_id: int) -> Call[pool_pb2.Engine]:
+    return _call(
+        _POOL + "DrainEngine",
+        pool_pb2.DrainEngineRequest(engine_id=engine_id),
+        lambda data: pool_pb2.DrainEngineResponse.FromString(data).engine,
+    )
+
+
+def reset(engine_id: int) -> Call[pool_pb2.Engine]:
+    return _call(
+        _POOL + "ResetEngine",
+        pool_pb2.ResetEngineRequest(engine_id=engine_id),
+        lambda data: pool_pb2.ResetEngineResponse.FromString(data).engine,
+    )
+
+
+def events(replay: bool) -> Call[pool_pb2.WatchEventsResponse]:
+    request = pool_pb2.WatchEventsRequest(replay=replay)
+    return _call(_POOL + "WatchEvents", request, pool_pb2.WatchEventsResponse.FromString)
+
+
+def _call(path: str, request: Message, decode: Callable[[bytes], T]) -> Call[T]:
+    return Call(path, request.SerializeToString(), decode)

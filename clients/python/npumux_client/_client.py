@@ -1,0 +1,227 @@
+"""The blocking client."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
+
+import grpc
+
+from npumux_client import _calls
+from npumux_client._errors import ClientError, Unavailable, translating_errors
+from npumux_client._inference import InferOptions, Inputs, Result, request_header
+from npumux_client._pipeline import DEFAULT_IN_FLIGHT, Pipeline
+from npumux_client.messages import pool_pb2
+
+T = TypeVar("T")
+
+
+class Client:
+    """A connection to the daemon at HOST:PORT or unix:PATH. Threads may share it.
+
+    The daemon shares engine time fairly between client ids. `timeout_s` bounds every call but
+    `events`. Whatever the daemon refuses raises a ClientError.
+    """
+
+    def __init__(
+        self,
+        address: str = _calls.DEFAULT_ADDRESS,
+        *,
+        client_id: str | None = None,
+        timeout_s: float = _calls.DEFAULT_TIMEOUT_S,
+    ) -> None:
+        self.address = address
+        self.client_id = client_id or _calls.new_client_id()
+        self.timeout_s = timeout_s
+        self._channel = grpc.insecure_channel(address, _calls.CHANNEL_OPTIONS)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Cancel the calls that are under way, and hang up."""
+        self._channel.close()
+
+    def infer(self, model: str, inputs: Inputs, **options: Unpack[InferOptions]) -> Result:
+        """Run the model on arrays by name, or on one array if it has one input."""
+        header = request_header(model, self.client_id, options)
+        return self._call(_calls.infer(header, inputs), options.get("timeout_s"))
+
+    @overload
+    def infer_many(
+        self,
+        model: str,
+        inputs: Iterable[Inputs],
+        *,
+        in_flight: int = ...,
+        return_errors: Literal[False] = ...,
+        **options: Unpack[InferOptions],
+    ) -> Generator[Result, None, None]: ...
+
+    @overload
+    def infer_many(
+        self,
+        model: str,
+        inputs: Iterable[Inputs],
+        *,
+        in_flight: int = ...,
+        return_errors: bool,
+        **options: Unpack[InferOptions],
+    ) -> Generator[Result | ClientError, None, None]: ...
+
+    def infer_many(
+        self,
+        model: str,
+        inputs: Iterable[Inputs],
+        *,
+        in_flight: int = DEFAULT_IN_FLIGHT,
+        return_errors: bool = False,
+        **options: Unpack[InferOptions],
+    ) -> Generator[Result | ClientError, None, None]:
+        """Run the model on each item over one stream, and yield the results in order.
+
+        `inputs` is read on another thread, so a result never waits for a camera's next frame, and
+        at most `in_flight` items ahead of the caller. A failed request raises in its turn, or with
+        `return_errors` is yielded in its result's place. Closing the generator cancels the rest.
+        """
+        header = request_header(model, self.client_id, options)
+        timeout_s = self._timeout_s(options.get("timeout_s"))
+        pipeline = Pipeline(header, timeout_s, in_flight, return_errors)
+        return self._stream(pipeline, iter(inputs))
+
+    def ready(self, model: str | None = None) -> bool:
+        """Whether the model, or else the daemon, takes requests. False if no daemon answers."""
+        try:
+            return self._call(_calls.ready(model))
+        except Unavailable:
+            return False
+
+    def engines(self) -> list[pool_pb2.Engine]:
+        """Every engine that the daemon has seen, including those that are not serving."""
+        return self._call(_calls.engines())
+
+    def models(self) -> list[pool_pb2.Model]:
+        """Every served model, and those that could not be loaded."""
+        return self._call(_calls.models())
+
+    def model_info(
+        self,
+        model: str = "",
+        *,
+        version: str | None = None,
+        engine_id: int | None = None,
+        usb_port_id: int | None = None,
+        format: str = "json",
+    ) -> dict[str, Any]:
+        """Describe a model, or what an engine holds, as "json", "kneron", "odp" or "lre"."""
+        return self._call(_calls.model_info(model, version, engine_id, usb_port_id, format))
+
+    def operators(self, model: str, *, version: str | None = None) -> list[pool_pb2.Operator]:
+        """The operators of the model's compiled graph."""
+        return self._call(_calls.operators(model, version))
+
+    def op_attr(
+        self, model: str, op: str, attr: str | None = None, *, version: str | None = None
+    ) -> pool_pb2.GetOpAttrResponse:
+        """An attribute's `text` and `values`: by default, the operators fused into this one."""
+        return self._call(_calls.op_attr(model, op, attr, version))
+
+    def load(self, name: str) -> None:
+        """Serve a model from the daemon's folders, or read a served one again."""
+        self._call(_calls.load(name))
+
+    def unload(self, name: str) -> None:
+        """Stop serving a model."""
+        self._call(_calls.unload(name))
+
+    def drain(self, engine_id: int) -> pool_pb2.Engine:
+        """Let an engine finish its jobs, then keep it out of the pool until `reset`."""
+        return self._call(_calls.drain(engine_id))
+
+    def reset(self, engine_id: int) -> pool_pb2.Engine:
+        """Reboot an engine and put it back in the pool."""
+        return self._call(_calls.reset(engine_id))
+
+    def events(
+        self, *, replay: bool = False
+    ) -> Generator[pool_pb2.WatchEventsResponse, None, None]:
+        """What happens in the pool, until closed. With `replay`, recent events come first."""
+        call = _calls.events(replay)
+        method: grpc.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(call.path)
+        stream = method(call.request)
+        try:
+            with translating_errors(self.address):
+                yield from map(call.decode, stream)
+        finally:
+            stream.cancel()
+
+    def _timeout_s(self, timeout_s: float | None) -> float:
+        return self.timeout_s if timeout_s is None else timeout_s
+
+    def _call(self, call: _calls.Call[T], timeout_s: float | None = None) -> T:
+        method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(call.path)
+        with translating_errors(self.address):
+            reply = method(call.request, timeout=self._timeout_s(timeout_s))
+        return call.decode(reply)
+
+    def _stream(
+        self, pipeline: Pipeline, inputs: Iterator[Inputs]
+    ) -> Generator[Result | ClientError, None, None]:
+        free_slots = threading.Semaphore(pipeline.in_flight)
+        closed = threading.Event()
+        # One reply for each slot, and then how the stream ended.
+        replies = queue.Queue[bytes | ClientError | None](pipeline.in_flight + 1)
+
+        def requests() -> Iterator[bytes]:
+            try:
+                while free_slots.acquire() and not closed.is_set():
+                    yield pipeline.encode(next(inputs))
+            except StopIteration:
+                pipeline.inputs_exhausted = True
+            except Exception as error:
+                pipeline.input_failure = error
+
+        def receive() -> None:  # on a thread, because gRPC cannot time out a single read
+            try:
+                with translating_errors(self.address):
+                    for data in stream:
+                        replies.put(data)
+                replies.put(None)
+            except ClientError as error:
+                replies.put(error)
+
+        method: grpc.StreamStreamMultiCallable[bytes, bytes]
+        method = self._channel.stream_stream(_calls.STREAM_INFER)
+        stream = method(requests())
+        receiver = threading.Thread(target=receive, name="npumux-replies", daemon=True)
+        receiver.start()
+        try:
+            while data := _next_reply(replies, pipeline):
+                for outcome in pipeline.accept(data):
+                    free_slots.release()
+                    yield outcome
+            pipeline.finish()
+        finally:
+            closed.set()
+            free_slots.release()
+            stream.cancel()
+            receiver.join(pipeline.patience_s)
+
+
+def _next_reply(
+    replies: queue.Queue[bytes | ClientError | None], pipeline: Pipeline
+) -> bytes | None:
+    while True:
+        was_owed = pipeline.owed  # silence is no fault while the inputs are what is slow
+        try:
+            reply = replies.get(timeout=pipeline.patience_s)
+        except queue.Empty:
+            if was_owed:
+                raise pipeline.silence() from None
+            continue
+        if isinstance(reply, ClientError):
+            raise reply
+        return reply

@@ -1,0 +1,87 @@
+"""One exception for each status that the daemon gives on purpose."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import grpc
+from grpc import StatusCode
+
+
+class ClientError(Exception):
+    """A call failed. Raised as it is for a status that has no subclass, such as INTERNAL."""
+
+    code = StatusCode.UNKNOWN
+
+
+class InvalidArgument(ClientError):
+    """The request does not fit the model."""
+
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class NotFound(ClientError):
+    """No such model or engine."""
+
+    code = StatusCode.NOT_FOUND
+
+
+class Unavailable(ClientError):
+    """The daemon is not there, or none of its engines can serve the request now."""
+
+    code = StatusCode.UNAVAILABLE
+
+
+class ResourceExhausted(ClientError):
+    """The queue is full, or the request is over a limit."""
+
+    code = StatusCode.RESOURCE_EXHAUSTED
+
+
+class DeadlineExceeded(ClientError):
+    """The answer did not come in time, or would not have."""
+
+    code = StatusCode.DEADLINE_EXCEEDED
+
+
+class Aborted(ClientError):
+    """A newer frame of the same stream took this one's place."""
+
+    code = StatusCode.ABORTED
+
+
+_CLASSES = {subclass.code: subclass for subclass in ClientError.__subclasses__()}
+# grpcio gives its own failures the same status as the daemon's, so only the words tell them apart.
+_NO_CONNECTION = re.compile(
+    r"failed to connect|connections to all backends failing|DNS resolution failed|errors resolving"
+    r"|(Stream removed \()?(Socket closed|recvmsg|sendmsg|Cancelling all calls)"
+)
+_STREAM_FAILURE = re.compile(r"(?P<code>[A-Z_]+): (\[\d*\] )?(?P<cause>.*)", re.DOTALL)
+
+
+@contextmanager
+def translating_errors(address: str) -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as error:
+        code, cause = error.code(), error.details() or error.code().name
+        if code is StatusCode.UNAVAILABLE and _NO_CONNECTION.match(cause):
+            cause = (
+                f"no npumux daemon answers at {address}; "
+                "start one with `npumux serve`, or check the address"
+            )
+        raise _error(code, cause) from error
+
+
+def stream_error(error_message: str) -> ClientError:
+    """The exception for a stream reply's `CODE: [id] cause`."""
+    failure = _STREAM_FAILURE.match(error_message)
+    if failure and failure["code"] in StatusCode.__members__:
+        return _error(StatusCode[failure["code"]], failure["cause"])
+    return ClientError(error_message)
+
+
+def _error(code: StatusCode, cause: str) -> ClientError:
+    error = _CLASSES.get(code, ClientError)(cause)
+    error.code = code
+    return error

@@ -1,0 +1,95 @@
+"""Arrays into a request, and a reply into a Result. No I/O happens here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypedDict
+
+import numpy as np
+
+from npumux_client import tensors, wire
+from npumux_client._errors import InvalidArgument
+from npumux_client.messages.inference_pb2 import ModelInferRequest, ModelInferResponse
+from npumux_client.tensors import Array
+
+Inputs: TypeAlias = Array | Mapping[str, Array]
+
+
+class InferOptions(TypedDict, total=False):
+    """The keywords of `infer` and `infer_many`. None is the same as leaving one out."""
+
+    version: str | None  # the highest by default
+    outputs: Sequence[str] | None  # all of them by default
+    engine_id: int | None  # run only on this engine
+    usb_port_id: int | None  # run only on the dongle at this port
+    priority: int | None  # as Triton's: 1 is the most urgent
+    timeout_s: float | None  # the client's by default
+    stream_id: str | None  # names the camera, or other source, that the frame is from
+    latest_only: bool | None  # replace the frame of that stream that is still queued
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """A model's answer. Its numeric arrays are read-only views of the reply."""
+
+    outputs: dict[str, Array]
+    model_version: str
+    engine_ids: tuple[int, ...]  # one for each job that the request became
+    simulated: bool  # a simulated dongle had a part in it
+    fallback: bool  # the model's fallback artifact had a part in it
+
+    def __getitem__(self, name: str) -> Array:
+        return self.outputs[name]
+
+
+def request_header(model: str, client_id: str, options: InferOptions) -> ModelInferRequest:
+    """All of a request but its inputs and its deadline."""
+    if unknown := options.keys() - InferOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    header = ModelInferRequest(model_name=model, model_version=options.get("version"))
+    for name in options.get("outputs") or ():
+        header.outputs.add(name=name)
+    parameters = header.parameters
+    parameters["client_id"].string_param = client_id
+    if engine_id := options.get("engine_id"):
+        parameters["engine_id"].int64_param = engine_id
+    if (usb_port_id := options.get("usb_port_id")) is not None:
+        parameters["usb_port_id"].int64_param = usb_port_id
+    if priority := options.get("priority"):
+        parameters["priority"].uint64_param = priority
+    if stream_id := options.get("stream_id"):
+        parameters["stream_id"].string_param = stream_id
+    if options.get("latest_only"):
+        parameters["latest_only"].bool_param = True
+    return header
+
+
+def encode_request(header: ModelInferRequest, inputs: Inputs, request_id: str = "") -> bytes:
+    """Copies each array once, so the caller may change it as soon as this returns."""
+    request = ModelInferRequest(id=request_id)
+    request.MergeFrom(header)
+    contents = []
+    # The daemon takes an input without a name for the model's only one.
+    for name, value in (inputs if isinstance(inputs, Mapping) else {"": inputs}).items():
+        try:
+            array = np.asarray(value)
+            datatype = tensors.datatype_of(array.dtype)
+            contents.append(tensors.to_buffer(array))
+        except ValueError as error:
+            raise InvalidArgument(f"cannot send {name or 'the input'}: {error}") from error
+        request.inputs.add(name=name, datatype=datatype, shape=array.shape)
+    return wire.join(request, contents)
+
+
+def decode_result(response: ModelInferResponse, contents: Sequence[memoryview]) -> Result:
+    parameters = response.parameters
+    engine_ids = parameters["engine_ids"].string_param
+    return Result(
+        outputs={
+            output.name: tensors.from_buffer(content, output.datatype, output.shape)
+            for output, content in zip(response.outputs, contents, strict=True)
+        },
+        model_version=response.model_version,
+        engine_ids=tuple(map(int, engine_ids.split(","))) if engine_ids else (),
+        simulated=parameters["simulated"].bool_param,
+        fallback=parameters["fallback"].bool_param,
+    )

@@ -1,0 +1,70 @@
+"""The book-keeping of one inference stream: numbers requests, and puts replies back in order."""
+
+from collections.abc import Iterator
+
+from npumux_client import wire
+from npumux_client._errors import ClientError, DeadlineExceeded, Unavailable, stream_error
+from npumux_client._inference import Inputs, Result, decode_result, encode_request
+from npumux_client.messages.inference_pb2 import ModelInferRequest
+
+DEFAULT_IN_FLIGHT = 16
+# The daemon enforces each request's timeout. This is how long its word on that may take.
+_GRACE_S = 2.0
+
+
+class Pipeline:
+    """One thread may feed it inputs while another takes the outcomes."""
+
+    def __init__(
+        self, header: ModelInferRequest, timeout_s: float, in_flight: int, return_errors: bool
+    ) -> None:
+        if in_flight < 1:
+            raise ValueError(f"in_flight must be at least 1, got {in_flight}")
+        header.parameters["timeout"].int64_param = max(1, round(timeout_s * 1e6))  # 0 means never
+        self.in_flight = in_flight
+        self.patience_s = timeout_s + _GRACE_S
+        self.inputs_exhausted = False
+        # What the caller's inputs raised. gRPC would log it and drop the answers still to come.
+        self.input_failure: Exception | None = None
+        self._header = header
+        self._return_errors = return_errors
+        self._sent = 0
+        self._delivered = 0
+        self._early: dict[str, Result | ClientError] = {}
+
+    @property
+    def owed(self) -> int:
+        """How many requests have been sent and not yet delivered."""
+        return self._sent - self._delivered
+
+    def encode(self, inputs: Inputs) -> bytes:
+        request = encode_request(self._header, inputs, str(self._sent))
+        self._sent += 1
+        return request
+
+    def accept(self, data: bytes) -> Iterator[Result | ClientError]:
+        """Take one reply, and deliver every outcome that no longer waits for an earlier one."""
+        reply, contents = wire.split_stream_reply(data)
+        response = reply.infer_response
+        if not response.id:  # the daemon could not read the request, so its place is unknown
+            raise stream_error(reply.error_message)
+        self._early[response.id] = (
+            stream_error(reply.error_message)
+            if reply.error_message
+            else decode_result(response, contents)
+        )
+        while (outcome := self._early.pop(str(self._delivered), None)) is not None:
+            self._delivered += 1
+            if isinstance(outcome, ClientError) and not self._return_errors:
+                raise outcome
+            yield outcome
+
+    def silence(self) -> DeadlineExceeded:
+        return DeadlineExceeded(f"the daemon has sent no reply for {self.patience_s:g} s")
+
+    def finish(self) -> None:
+        """The daemon has closed the stream. Raises unless every input got its outcome."""
+        if self.input_failure:
+            raise self.input_failure
+        if self.owed or not self.inputs_exhausted:
+            raise Unavailable(f"the daemon closed the stream after {self._delivered} replies")
