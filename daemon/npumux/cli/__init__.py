@@ -4,6 +4,9 @@ from typing import Any
 
 import click
 
+from npumux.cli.describe import info, inspect, op_attr
+from npumux.cli.infer import infer
+from npumux.cli.pool import devices, drain, events, load, models, reset, unload
 from npumux.cli.serve import serve
 from npumux.cli.sim import sim
 from npumux.cli.terminal import plain
@@ -20,7 +23,14 @@ class _Commands(click.Group):
             raise click.ClickException(plain(error)) from error
 
 
-@click.group(cls=_Commands, commands=[serve, sim])
+@click.group(
+    cls=_Commands,
+    commands=[
+        *(serve, sim),
+        *(devices, models, events, load, unload, drain, reset),
+        *(infer, info, inspect, op_attr),
+    ],
+)
 @click.version_option(package_name="npumux", message="npumux %(version)s")
 def main() -> None:
     """Pool the AI accelerators of this host, and serve them over gRPC."""

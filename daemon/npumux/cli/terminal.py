@@ -1,6 +1,67 @@
 """Text for a person. Names come from model files and from other clients, so none is trusted."""
 
+import json
+import sys
+from collections.abc import Iterable, Sequence
+
+import click
+
+_UNLIMITED_WIDTH = 1_000_000
+
 
 def plain(value: object) -> str:
     """One line that a terminal only displays: control characters are spelled out."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
+
+
+def say(line: str = "") -> None:
+    click.echo(plain(line))
+
+
+def note(line: str) -> None:
+    """Say something that is no part of the answer, and so must stay out of a pipe."""
+    click.echo(plain(line), err=True)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=4))
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Leaves out the columns that are blank. Cuts nothing: a terminal folds, and a pipe is wide."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    cells = [["" if cell is None else plain(cell) for cell in row] for row in rows]
+    filled = [index for index in range(len(headings)) if any(row[index] for row in cells)]
+    columns = (Column(headings[index], overflow="fold") for index in filled)
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in cells:
+        table.add_row(*(Text(row[index]) for index in filled))
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    with console.capture() as capture:
+        console.print(table)
+    for line in capture.get().splitlines():
+        click.echo(line.rstrip())
+
+
+def shape_text(shape: Iterable[int] | None) -> str:
+    """Such as "[?, 3, 224, 224]", where ? is an axis whose length each request chooses."""
+    if shape is None:
+        return "any"
+    return f"[{', '.join('?' if length < 0 else str(length) for length in shape)}]"
+
+
+def engines_text(engine_ids: Iterable[int]) -> str:
+    """Such as "engines 1-4, 7"."""
+    ordered = sorted(set(engine_ids))
+    if not ordered:
+        return "no engine"
+    firsts = [number for number in ordered if number - 1 not in ordered]
+    lasts = [number for number in ordered if number + 1 not in ordered]
+    runs = (
+        str(first) if first == last else f"{first}-{last}"
+        for first, last in zip(firsts, lasts, strict=True)
+    )
+    return f"{'engine' if len(ordered) == 1 else 'engines'} {', '.join(runs)}"

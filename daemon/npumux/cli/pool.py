@@ -1,0 +1,158 @@
+"""Commands that list and manage the daemon's engines and models."""
+
+import json
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from npumux.cli.connection import UINT32, connect, json_option, json_value, server_option
+from npumux.cli.terminal import engines_text, note, print_json, print_table, say, shape_text
+
+if TYPE_CHECKING:
+    from npumux_client.messages import pool_pb2
+
+
+@click.command()
+@server_option
+@json_option
+def devices(server: str, as_json: bool) -> None:
+    """List the engines, and say what ails any of them."""
+    with connect(server) as client:
+        engines = client.engines()
+    if as_json:
+        print_json(json_value(engines))
+    elif not engines:
+        note("The daemon has no engines. It adopts dongles as they are plugged in.")
+    else:
+        print_table(
+            ["ID", "KIND", "DEVICE", "STATE", "PORT (ID)", "SERIAL", "JOBS", "FAULTS", "MODELS"],
+            [_engine_row(engine) for engine in engines],
+        )
+        for engine in engines:
+            if engine.detail:
+                say(f"engine {engine.engine_id}: {engine.detail}")
+
+
+@click.command()
+@server_option
+@json_option
+def models(server: str, as_json: bool) -> None:
+    """List the served models, and say why any is not ready."""
+    with connect(server) as client:
+        served = client.models()
+    if as_json:
+        print_json(json_value(served))
+    elif not served:
+        note("The daemon serves no models. Give `npumux serve` a model file or a folder.")
+    else:
+        print_table(
+            ["MODEL", "VERSION", "READY", "TARGETS", "HELD BY", "INPUTS"],
+            [_model_row(model) for model in served],
+        )
+        for model in served:
+            if model.detail:
+                say(f"{model.name}: {model.detail}")
+
+
+@click.command()
+@click.argument("name")
+@server_option
+def load(name: str, server: str) -> None:
+    """Serve a model from the daemon's folders, or read it again."""
+    with connect(server) as client:
+        client.load(name)
+    say(f"loaded {name}")
+
+
+@click.command()
+@click.argument("name")
+@server_option
+def unload(name: str, server: str) -> None:
+    """Stop serving a model."""
+    with connect(server) as client:
+        client.unload(name)
+    say(f"unloaded {name}")
+
+
+@click.command()
+@click.argument("engine_id", type=UINT32)
+@server_option
+@json_option
+def drain(engine_id: int, server: str, as_json: bool) -> None:
+    """Let an engine finish its jobs, then keep it out until reset."""
+    with connect(server) as client:
+        _print_state(client.drain(engine_id), as_json)
+
+
+@click.command()
+@click.argument("engine_id", type=UINT32)
+@server_option
+@json_option
+def reset(engine_id: int, server: str, as_json: bool) -> None:
+    """Reboot an engine and put it back in the pool."""
+    with connect(server) as client:
+        _print_state(client.reset(engine_id), as_json)
+
+
+@click.command()
+@click.option("--replay", is_flag=True, help="Start with the events that the daemon remembers.")
+@server_option
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+def events(replay: bool, server: str, as_json: bool) -> None:
+    """Follow what happens in the pool, until interrupted."""
+    with connect(server) as client:
+        for event in client.events(replay=replay):
+            if as_json:
+                click.echo(json.dumps(json_value(event)))
+            else:
+                say(_event_line(event))
+
+
+def _engine_row(engine: "pool_pb2.Engine") -> list[object]:
+    return [
+        engine.engine_id,
+        engine.kind,
+        engine.device.removesuffix("ExecutionProvider") + (" (sim)" if engine.simulated else ""),
+        engine.state,
+        f"{engine.port_path} ({engine.usb_port_id})" if engine.HasField("usb_port_id") else None,
+        engine.serial,
+        engine.jobs,
+        engine.faults or None,
+        ", ".join(engine.models),
+    ]
+
+
+def _model_row(model: "pool_pb2.Model") -> list[object]:
+    return [
+        model.name,
+        model.version,
+        "yes" if model.ready else "no",
+        ", ".join(model.targets),
+        engines_text(model.engine_ids),
+        _tensors_text(model.inputs),
+    ]
+
+
+def _tensors_text(tensors: Iterable["pool_pb2.Tensor"]) -> str:
+    return ", ".join(f"{tensor.dtype}{shape_text(tensor.shape)}" for tensor in tensors)
+
+
+def _print_state(engine: "pool_pb2.Engine", as_json: bool) -> None:
+    if as_json:
+        print_json(json_value(engine))
+    else:
+        say(f"engine {engine.engine_id}: {engine.state}")
+
+
+def _event_line(event: "pool_pb2.WatchEventsResponse") -> str:
+    parts = [
+        datetime.fromtimestamp(event.time).isoformat(" ", "milliseconds"),
+        f"{event.kind:5}",
+        f"engine {event.engine_id}" if event.engine_id else "",
+        event.model,
+        event.reason,
+        event.detail,
+    ]
+    return "  ".join(part for part in parts if part)
