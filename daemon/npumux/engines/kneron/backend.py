@@ -1,0 +1,67 @@
+"""Lists the Kneron dongles on the host's USB and on USB/IP servers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import usb.util
+
+from npumux.core.address import Address
+from npumux.core.engine import Device, Engine
+from npumux.engines.kneron.chips import BY_PRODUCT_ID, VENDOR_ID, Chip
+from npumux.engines.kneron.connector import Connector, is_simulated
+from npumux.engines.kneron.engine import KneronEngine
+from npumux.usb.host import HostUsb
+from npumux.usb.ports import Label, Port, Ports, Source
+from npumux.usb.usbip_backend import UsbIpBackend
+
+_BY_NAME = {chip.name: chip for chip in BY_PRODUCT_ID.values()}
+
+
+class KneronBackend:
+    def __init__(
+        self, *, host_usb: bool, usbip: Sequence[Address], firmware: Path | None, serve_flash: bool
+    ) -> None:
+        self._firmware = firmware
+        self._serve_flash = serve_flash
+        self._servers = {address: UsbIpBackend(address) for address in usbip}
+        sources = [Source("this host", HostUsb().backend)] if host_usb else []
+        sources += [Source.fixed(str(address), server) for address, server in self._servers.items()]
+        self._ports = Ports(VENDOR_ID, sources)
+
+    def scan(self) -> Sequence[Device]:
+        return [
+            self._describe(port, chip)
+            for port in self._ports.scan()
+            if (chip := BY_PRODUCT_ID.get(port.device.idProduct))
+        ]
+
+    def engine(self, device: Device) -> Engine:
+        chip = _BY_NAME[device.model]
+        connector = Connector(self._ports, device, chip, self._firmware)
+        return KneronEngine(connector, chip, serve_flash=self._serve_flash)
+
+    def close(self) -> None:
+        self._ports.stopping.set()
+        for server in self._servers.values():
+            server.close()
+
+    def _describe(self, port: Port, chip: Chip) -> Device:
+        label = self._ports.label(port) or Label(None, "")
+        return Device(
+            kind="kneron",
+            place=port.place,
+            model=chip.name,
+            serial=label.serial,
+            usb_port_id=port.usb_port_id,
+            simulated=is_simulated(label),
+            warning=_speed_warning(chip, port.device.speed),
+        )
+
+
+def _speed_warning(chip: Chip, speed: int | None) -> str:
+    best, name = (
+        (usb.util.SPEED_SUPER, "USB 3") if chip.super_speed else (usb.util.SPEED_HIGH, "USB 2")
+    )
+    if not speed or speed >= best:  # 0 and None both mean that the stack cannot tell
+        return ""
+    return f"the link is slower than a {chip.name} can go; use a {name} port, hub and cable"

@@ -1,0 +1,94 @@
+"""Turns a job's tensors into a dongle's bytes and back, in buffers that are allocated once."""
+
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from npumux.core.artifact import Artifact, ModelInfo
+from npumux.core.buffers import BufferPool
+from npumux.core.engine import Work
+from npumux.core.errors import BadArtifact, Fault
+from npumux.engines.kneron.chips import Chip
+from npumux.engines.kneron.dongle import receive_buffer
+from npumux.engines.kneron.messages import END_MARKER, JOB_HEADER_BYTES, Malformed
+from npumux.engines.kneron.pipeline import Payload, Pipeline
+from npumux.engines.kneron.queues import MAX_BUFFER_BYTES, Needs, Queues
+from npumux.engines.kneron.results import ResultReader
+from npumux.formats.layouts import TensorCodec
+from npumux.usb.link import Bytes
+
+SLOTS = 2  # one job on the NPU and one on its way there
+
+# A payload can be followed by a marker for the firmware to strip, and then by one that ends it.
+_MARKER_ROOM_BYTES = 2 * len(END_MARKER)
+_RESULT_SLACK_BYTES = 1024  # a NEF's own figure leaves out alignment
+
+
+class _Model(NamedTuple):
+    encoders: list[TensorCodec]
+    reader: ResultReader
+
+
+class _Slot(NamedTuple):
+    inputs: list[Bytes]
+    result: Bytes
+
+
+class Runner:
+    """Runs the models of one NEF. Making one raises BadArtifact if they cannot be run."""
+
+    def __init__(self, chip: Chip, artifact: Artifact) -> None:
+        self.artifact = artifact
+        self._models = {model.model_id: _prepare(chip, model) for model in artifact.models}
+        sizes = [[codec.size_bytes for codec in model.encoders] for model in self._models.values()]
+        self._input_bytes = [
+            max(each) + _MARKER_ROOM_BYTES for each in zip_longest(*sizes, fillvalue=0)
+        ]
+        self.needs = Needs(
+            inputs=len(self._input_bytes),
+            input_bytes=JOB_HEADER_BYTES + max(self._input_bytes),
+            result_bytes=_RESULT_SLACK_BYTES
+            + max(model.max_result_bytes or 0 for model in artifact.models),
+        )
+        if max(self.needs.input_bytes, self.needs.result_bytes) > MAX_BUFFER_BYTES:
+            raise BadArtifact(f"an input or result is over a dongle's {MAX_BUFFER_BYTES:,} bytes")
+        self._slots = BufferPool(self._allocate, SLOTS)
+
+    def run(self, work: Work, pipeline: Pipeline, queues: Queues) -> None:
+        model_id = work.model.model_id
+        assert model_id is not None
+        model = self._models[model_id]
+        overlap = queues.input_count >= SLOTS * self.needs.inputs
+        with self._slots.lend() as slot:
+            payloads = []
+            for codec, values, buffer in zip(
+                model.encoders, work.inputs, slot.inputs, strict=False
+            ):
+                codec.encode_into(values, buffer[: codec.size_bytes])
+                payloads.append(Payload(buffer, codec.size_bytes))
+            message = pipeline.exchange(model_id, payloads, slot.result, overlap=overlap)
+            try:
+                tensors = model.reader.tensors(message)
+            except Malformed as error:
+                fault = pipeline.dongle.link.fail(str(error), Fault.MALFORMED)
+                fault.blames_job = True
+                raise fault from error
+            work.finish(tensors)
+
+    def _allocate(self) -> _Slot:
+        inputs = [np.zeros(size_bytes, np.uint8) for size_bytes in self._input_bytes]
+        return _Slot(inputs, receive_buffer(self.needs.result_bytes))
+
+
+def _prepare(chip: Chip, model: ModelInfo) -> _Model:
+    if not 0 < len(model.inputs) <= chip.max_inputs:
+        raise BadArtifact(
+            f"model {model.model_id} has {len(model.inputs)} inputs, "
+            f"but a {chip.name} takes 1 to {chip.max_inputs}"
+        )
+    for spec in model.outputs:
+        TensorCodec(chip.name, spec)  # refuse a layout now, rather than at every result
+    return _Model(
+        [TensorCodec(chip.name, spec) for spec in model.inputs], ResultReader(chip, model)
+    )

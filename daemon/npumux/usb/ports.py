@@ -1,0 +1,165 @@
+"""Finds one vendor's devices on several USB stacks, and names each by the port that it is in."""
+
+import errno
+import logging
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import usb.core
+import usb.util
+
+from npumux.core.errors import EngineBlocked, NpumuxError, Obstacle
+from npumux.usb.link import Link, as_fault
+
+log = logging.getLogger(__name__)
+
+
+def usb_port_id(bus: int, ports: Sequence[int]) -> int:
+    """Kneron's number for a port. It keeps two bits of the bus, so two ports can share one."""
+    port_id = bus & 3
+    for depth, port in enumerate(ports):
+        port_id |= port << (2 + 5 * depth)
+    return port_id & 0xFFFF_FFFF
+
+
+class Source(NamedTuple):
+    """A USB stack: the host's own, or a USB/IP server."""
+
+    name: str
+    backend: Callable[[], Any]  # gives the pyusb back end to ask now, or None if there is none
+
+    @classmethod
+    def fixed(cls, name: str, backend: Any) -> Self:
+        return cls(name, lambda: backend)
+
+
+class Label(NamedTuple):
+    """The strings by which a device names itself."""
+
+    serial: str | None
+    product: str
+
+
+@dataclass(frozen=True)
+class Port:
+    """A port, and the device that was in it when it was listed."""
+
+    place: str
+    device: Any  # pyusb's, not yet open
+
+    @property
+    def usb_port_id(self) -> int:
+        return usb_port_id(self.device.bus, self.device.port_numbers)
+
+    @property
+    def enumeration(self) -> tuple[int, int, int]:
+        """Changes when the device reboots or is replaced."""
+        return self.device.address, self.device.idProduct, self.device.bcdDevice
+
+
+class Ports:
+    """Safe from any thread.
+
+    A place is a port path such as `1-2.3`. On every source but the first, `@` and the source's
+    name follow, so that a place never depends on what else is plugged in.
+    """
+
+    def __init__(self, vendor_id: int, sources: Sequence[Source]) -> None:
+        self.stopping = threading.Event()  # once set, every link's transfers end
+        self._vendor_id = vendor_id
+        self._sources = {f"@{s.name}" if n else "": s for n, s in enumerate(sources)}
+        self._unreachable: set[str] = set()
+        # USB/IP admits one opener, so reading a label must not overlap our own claim.
+        self._openers: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        # The last two, since a scan that overlaps a reboot still asks about the earlier one.
+        self._labels: defaultdict[str, deque[tuple[object, Label]]] = defaultdict(
+            lambda: deque(maxlen=2)
+        )
+
+    def scan(self) -> list[Port]:
+        return [port for suffix in self._sources for port in self._list(suffix)]
+
+    def at(self, place: str) -> Port | None:
+        _, mark, name = place.partition("@")
+        return next((port for port in self._list(mark + name) if port.place == place), None)
+
+    def label(self, port: Port) -> Label | None:
+        """Opens the device only until that has worked once for this enumeration."""
+        with self._openers[port.place]:
+            if known := dict(self._labels[port.place]).get(port.enumeration):
+                return known
+            try:
+                return self._read_label(port)
+            except usb.core.USBError:
+                return None
+            finally:
+                _let_go(port)
+
+    def claim(self, port: Port) -> tuple[Link, Label]:
+        """Raises EngineBlocked or EngineFault."""
+        with self._openers[port.place]:
+            try:
+                label = self._read_label(port)
+                return Link(port.device, port.place, self.stopping), label
+            except usb.core.USBError as error:
+                _let_go(port)
+                raise _explain(error, port.place) from error
+
+    def _read_label(self, port: Port) -> Label:
+        device = port.device
+        label = Label(None, "")
+        # `device.serial_number` would hide why the device cannot be opened.
+        if languages := usb.util.get_langids(device):
+            serial = _string(device, device.iSerialNumber, languages[0])
+            label = Label(serial or None, _string(device, device.iProduct, languages[0]))
+        self._labels[port.place].append((port.enumeration, label))
+        return label
+
+    def _list(self, suffix: str) -> list[Port]:
+        source = self._sources[suffix]
+        try:
+            backend = source.backend()
+            if backend is None:
+                return []
+            devices = list(usb.core.find(find_all=True, backend=backend, idVendor=self._vendor_id))
+        except OSError as error:
+            if source.name not in self._unreachable and not self.stopping.is_set():
+                log.warning("cannot list the USB devices of %s: %s", source.name, error.strerror)
+            self._unreachable.add(source.name)
+            return []
+        self._unreachable.discard(source.name)
+        devices = sorted(
+            (device for device in devices if device.port_numbers),
+            key=lambda device: (device.bus, device.port_numbers),
+        )
+        return [Port(f"{d.bus}-{'.'.join(map(str, d.port_numbers))}{suffix}", d) for d in devices]
+
+
+def _string(device: Any, index: int, language: int) -> str:
+    try:
+        return (usb.util.get_string(device, index, language) or "").strip("\0 ")
+    except (IndexError, UnicodeDecodeError):  # pyusb trusts the descriptor
+        return ""
+
+
+def _let_go(port: Port) -> None:
+    with suppress(usb.core.USBError):
+        usb.util.dispose_resources(port.device)
+
+
+def _explain(error: usb.core.USBError, place: str) -> NpumuxError:
+    if error.errno in (errno.EACCES, errno.EPERM):
+        return EngineBlocked(
+            f"USB {place}: permission denied; install the udev rule in docs/kneron.md, "
+            "then replug the device",
+            Obstacle.NO_PERMISSION,
+        )
+    if error.errno == errno.EBUSY:
+        return EngineBlocked(
+            f"USB {place}: in use by another process; stop that process", Obstacle.IN_USE
+        )
+    return as_fault(error, place)
