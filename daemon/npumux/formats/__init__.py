@@ -7,6 +7,7 @@ from npumux.core.artifact import Artifact
 from npumux.core.errors import BadArtifact
 from npumux.formats.files import open_model, sha256
 from npumux.formats.nef import read_nef_file
+from npumux.formats.om import read_om
 from npumux.formats.onnx import onnx_digest, read_onnx
 
 __all__ = ["SUFFIXES", "file_digest", "read_artifact"]
@@ -22,6 +23,8 @@ def read_artifact(path: Path, *, keep_content: bool = False) -> Artifact:
                 artifact = read_nef_file(file, keep_content=keep_content)
             case ".onnx":
                 artifact = read_onnx(file, path.parent)
+            case ".om":
+                artifact = read_om(file)
             case _:
                 raise BadArtifact(f"unknown kind of file; give one of {', '.join(SUFFIXES)}")
     return replace(artifact, path=path)

@@ -69,7 +69,7 @@ class TensorCodec:
                 scaled = _scratch.floats(tile.shape)
                 np.multiply(tile.of_tensor(tensor), factor, out=scaled)
                 scaled.clip(*self._limits, out=scaled)
-                if math.isnan(scaled.max()):  # cheaper than a mask, and NaN is rare
+                if math.isnan(scaled.min()):  # cheaper than a mask, and NaN is rare
                     np.nan_to_num(scaled, copy=False)
                 self._store(scaled, tile, memory)
 

@@ -39,6 +39,7 @@ SCHEMA = Schema(
             3: "int64 integer",
             5: "Tensor tensor",
             6: "Graph graph",
+            8: "bulk repeated int64 integers",
             10: "repeated Tensor tensors",
             11: "repeated Graph graphs",
         },

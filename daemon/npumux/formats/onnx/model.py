@@ -1,6 +1,8 @@
 """Turns an ONNX file into an Artifact."""
 
 import hashlib
+import math
+from collections import Counter
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,8 @@ from npumux.core.errors import BadArtifact
 from npumux.core.tensors import DYNAMIC, Affine, TensorSpec
 from npumux.formats.files import damaged, sha256
 from npumux.formats.onnx.external import data_digests
-from npumux.formats.onnx.graph import DTYPES, read_model, type_name
+from npumux.formats.onnx.graph import DTYPES, read_model, stored_tensors, type_name
+from npumux.formats.onnx.images import axis_orders
 from npumux.formats.onnx.quantisation import Quantisers
 
 
@@ -57,13 +60,25 @@ def _model_info(model: Any, folder: Path) -> ModelInfo:
     if not outputs:
         _check_servable("output", graph.outputs[0])
 
-    quantisers = Quantisers(graph, folder)
+    quantisers, orders = Quantisers(graph, folder), axis_orders(graph)
     return ModelInfo(
-        inputs=tuple(_tensor_spec(value, quantisers.of_input(value)) for value in inputs),
+        inputs=tuple(
+            _tensor_spec(value, quantisers.of_input(value), orders.get(value.name))
+            for value in inputs
+        ),
         outputs=tuple(_tensor_spec(value, quantisers.of_output(value)) for value in outputs),
         omitted_outputs=tuple(value.name for value in graph.outputs if _obstacle(value)),
-        facts={"declared_version": model.model_version or None},
+        facts={"declared_version": model.model_version or None, "precision": _precision(model)},
     )
+
+
+def _precision(model: Any) -> str | None:
+    """The type that most weights have. Constants of int64 are shapes and indexes."""
+    counts: Counter[int] = Counter()
+    for tensor in stored_tensors(model):
+        if DTYPES.get(tensor.data_type) != "int64":
+            counts[tensor.data_type] += math.prod(tensor.dims[:8])
+    return type_name(max(counts, key=counts.__getitem__)) if counts else None
 
 
 def _obstacle(value: Any) -> str | None:
@@ -83,7 +98,9 @@ def _check_servable(role: str, value: Any) -> None:
         )
 
 
-def _tensor_spec(value: Any, quantisation: Affine | None) -> TensorSpec:
+def _tensor_spec(
+    value: Any, quantisation: Affine | None, axis_order: str | None = None
+) -> TensorSpec:
     if not value.name:
         raise damaged("an input or output has no name")
     tensor = value.type.tensor
@@ -96,4 +113,5 @@ def _tensor_spec(value: Any, quantisation: Affine | None) -> TensorSpec:
         shape=tuple(lengths) if tensor.HasField("shape") else None,
         axis_names=names if any(names) else (),
         quantisation=quantisation,
+        axis_order=axis_order,
     )
