@@ -1,0 +1,173 @@
+"""Jobs on a scripted KL720, which can answer in ways that the simulator never does."""
+
+import errno
+import struct
+
+import numpy as np
+import pytest
+from usb.core import USBError
+
+from npumux.core.engine import Work
+from npumux.core.errors import EngineFault, Fault, JobFailed
+from npumux.engines.kneron.dongle import Dongle
+from npumux.engines.kneron.pipeline import Pipeline
+from npumux.engines.kneron.queues import Queues
+from npumux.engines.kneron.runner import Runner
+from npumux.formats import read_artifact
+from npumux.formats.layouts import TensorCodec
+from tests.kneron.replay import Replay, script_of
+from tests.support.files import nef_file
+
+JOB_MAGIC = bytes.fromhex("aa22ff11")
+
+
+class Bench:
+    """`answer` turns a job's number into the transfers that the dongle sends back."""
+
+    def __init__(self):
+        self.replay = Replay("kl720_multi_input_zlp")
+        self.device = self.replay.dongle
+        self.device.answer_query = self._take
+        self.written = []
+        self.answer = lambda number: [self.result(number), b""]
+        link, _ = self.replay.ports.claim(self.replay.ports.scan()[0])
+        self.pipeline = Pipeline(Dongle(link, self.replay.chip))
+        self.nef = read_artifact(nef_file("synthetic_kl720_stub.nef"))
+        self._runner = Runner(self.replay.chip, self.nef)
+        replies = (e["data"] for e in script_of(self.replay.events) if e["op"] == "bulk_in")
+        self._recorded = next(reply for reply in replies if reply[:4] == JOB_MAGIC)
+
+    def result(self, number, status=0):
+        message = bytearray(self._recorded[:344] if status else self._recorded)
+        struct.pack_into("<III", message, 4, len(message), 17, status)
+        struct.pack_into("<I", message, 332, number % 2**32)
+        return bytes(message)
+
+    def run(self):
+        model, outputs = self.nef.models[0], []
+        inputs = [np.ones(spec.shape, np.float32) for spec in model.inputs]
+        work = Work(self.nef, model, inputs, outputs.extend)
+        self._runner.run(work, self.pipeline, Queues(4, 10240, 3, 10240))
+        return outputs
+
+    def fault(self):
+        with pytest.raises(EngineFault) as raised:
+            self.run()
+        return raised.value.reason, raised.value.blames_job
+
+    def _take(self, message):
+        self.written.append(message)
+        is_header = message[:4] == JOB_MAGIC
+        return self.answer(struct.unpack_from("<I", message, 24)[0]) if is_header else []
+
+
+@pytest.fixture
+def bench():
+    return Bench()
+
+
+def test_libusb_gets_the_very_memory_that_is_packed_and_decoded(bench, monkeypatch):
+    packed, encode_into = [], TensorCodec.encode_into
+
+    def spy(codec, values, out):
+        packed.append((out.ctypes.data, out.nbytes))
+        encode_into(codec, values, out)
+
+    monkeypatch.setattr(TensorCodec, "encode_into", spy)
+    bench.run()
+    tensors = bench.run()
+
+    assert packed[0] == packed[1]
+    assert bench.device.transfers.count(packed[0]) == 2
+    read_at, read_bytes = bench.device.transfers[-1]
+    assert all(read_at < tensor.raw.ctypes.data < read_at + read_bytes for tensor in tensors)
+
+
+@pytest.mark.parametrize("status", [35, 110, 203])
+def test_a_refused_request_fails_only_its_job(bench, status):
+    good, bench.answer = bench.answer, lambda number: [bench.result(number, status)]
+    with pytest.raises(JobFailed, match=f"status {status}"):
+        bench.run()
+    bench.answer = good
+    assert bench.run()
+
+
+@pytest.mark.parametrize(("status", "reason"), [(103, Fault.HUNG), (101, Fault.CRASHED)])
+def test_a_device_error_blames_the_job_and_ends_all_writing(bench, status, reason):
+    bench.answer = lambda number: [bench.result(number, status)]
+    assert bench.fault() == (reason, True)
+    bench.written.clear()
+    assert bench.fault() == (reason, False)
+    assert not bench.written
+
+
+def test_a_result_too_short_to_carry_a_number_is_a_fault(bench):
+    bench.answer = lambda number: [JOB_MAGIC + struct.pack("<5I", 24, 17, 100, 0, 0)]
+    assert bench.fault() == (Fault.CRASHED, True)
+
+
+@pytest.mark.parametrize("outcome", [20, USBError("I/O", errno=errno.EIO)])
+def test_no_payload_follows_a_header_that_failed(bench, outcome):
+    attempts = []
+
+    def bulk_write(device, endpoint, interface, data, timeout):
+        attempts.append(data.buffer_info()[1])
+        if isinstance(outcome, USBError):
+            raise outcome
+        return outcome
+
+    bench.replay.bulk_write = bulk_write
+    assert bench.fault() == bench.fault() == (Fault.TRANSFER, False)
+    assert attempts == [36]
+
+
+def test_strange_results_are_dropped_only_before_the_first_own_one(bench):
+    bench.answer = lambda number: [bench.result(number + 9, 103), bench.result(number)]
+    assert bench.run()
+    assert bench.fault() == (Fault.MALFORMED, True)
+
+
+def test_a_result_is_put_together_from_reads_that_timed_out(bench):
+    bench.answer = lambda number: [b"", bench.result(number)[:1024], bench.result(number)[1024:]]
+    assert bench.run()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda result: result[:-4],
+        lambda result: result + bytes(4),
+        lambda result: result[:4] + struct.pack("<I", 2**31) + result[8:],
+        lambda result: result[:3],
+    ],
+    ids=["short", "long", "huge", "stub"],
+)
+def test_a_result_of_the_wrong_length_is_malformed(bench, damage):
+    bench.answer = lambda number: [damage(bench.result(number))]
+    assert bench.fault() == (Fault.MALFORMED, True)
+
+
+def test_a_late_result_is_not_taken_for_a_reply(bench):
+    late = bench.result(5)
+    bench.device.inbox.extend([late[:2048], late[2048:], b"", struct.pack("<4I", 1, 2, 3, 4)])
+    assert bench.pipeline.dongle.queues() == (1, 2, 3, 4)
+
+
+def test_the_hang_deadline_follows_the_job_time(bench, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+
+    def deadline_after(job_s):
+        def read(size, timeout_ms):
+            clock[0] += job_s
+            return bench.device.inbox.popleft()
+
+        bench.device.read, bench.answer = read, lambda number: [bench.result(number)]
+        bench.run()
+        return bench.pipeline.timeout_s(101)
+
+    assert bench.pipeline.timeout_s(101) == 3
+    assert deadline_after(0.02) == 1
+    assert deadline_after(0.7) == pytest.approx(2.8)
+    assert deadline_after(0) > 2, "a result that was found waiting says nothing of the NPU"
+    assert bench.pipeline.timeout_s(102) == 3
