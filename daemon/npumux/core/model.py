@@ -1,0 +1,72 @@
+"""A served model: one name, version and interface, and the artifacts that can run it."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from functools import cached_property
+
+from npumux.core.artifact import Artifact, ModelInfo
+from npumux.core.tensors import DYNAMIC, TensorSpec
+
+
+class Role(StrEnum):
+    """When an artifact is used."""
+
+    PRIMARY = "primary"
+    OVERFLOW = "overflow"  # when every primary engine is full
+    FALLBACK = "fallback"  # when no primary engine holds the model
+
+
+class Batching(Enum):
+    """How a request becomes jobs."""
+
+    WHOLE = auto()  # there is no batch axis, so it is one job
+    ROWS = auto()  # one job for each index of the first axis
+    SHARES = auto()  # a run of rows for each engine, if rows prove to be independent
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """One way to run a model."""
+
+    artifact: Artifact
+    info: ModelInfo
+    role: Role = Role.PRIMARY
+
+
+@dataclass(frozen=True)
+class Replicas:
+    """What the user asks of a model's placement on dongles."""
+
+    minimum: int = 0
+    maximum: int | None = None
+    engine_ids: frozenset[int] = frozenset()
+    usb_port_ids: frozenset[int] = frozenset()
+
+    @property
+    def pinned(self) -> bool:
+        return bool(self.engine_ids or self.usb_port_ids)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    version: str
+    source: str  # what `load` and `unload` call it; the models of one NEF share it
+    inputs: tuple[TensorSpec, ...]  # as requests carry them, batch axis included
+    outputs: tuple[TensorSpec, ...]
+    variants: tuple[Variant, ...]
+    batching: Batching
+    replicas: Replicas = Replicas()
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for two loads of a model if a request for one is a request for the other."""
+        tensors = [(spec.name, spec.dtype.name, spec.shape) for spec in self.inputs + self.outputs]
+        return repr((self.name, self.version, self.batching.name, len(self.inputs), tensors))
+
+    @cached_property
+    def has_even_jobs(self) -> bool:
+        """Whether all jobs are the same size, so that the time of one predicts the next."""
+        return self.batching is Batching.ROWS or all(
+            spec.shape is not None and DYNAMIC not in spec.shape for spec in self.inputs
+        )

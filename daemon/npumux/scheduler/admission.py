@@ -1,0 +1,91 @@
+"""The bounds on accepted work, and who loses when they are reached."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from npumux.core.errors import OverLimit
+from npumux.core.job import Request
+
+
+@dataclass(frozen=True)
+class QueueLimits:
+    requests: int  # for each model, so that one model's backlog never shuts out another
+    size_bytes: int  # for all models together, because memory is
+
+
+@dataclass(slots=True)
+class _Holding:
+    """One client's open requests for one model, oldest first."""
+
+    requests: dict[Request, None] = field(default_factory=dict)
+    size_bytes: int = 0
+
+
+class Admission:
+    """Counts requests from acceptance to outcome. When full, whoever holds the most gives way."""
+
+    def __init__(self, limits: QueueLimits) -> None:
+        self._limits = limits
+        self._holdings: dict[str, dict[str, _Holding]] = {}  # by model name, then client
+        self._counts: dict[str, int] = {}
+        self.size_bytes = 0
+
+    def __iter__(self) -> Iterator[Request]:
+        holdings = [holding for model in self._holdings.values() for holding in model.values()]
+        return iter([request for holding in holdings for request in holding.requests])
+
+    def __bool__(self) -> bool:
+        return bool(self._holdings)
+
+    def add(self, request: Request) -> None:
+        name = request.model.name
+        clients = self._holdings.setdefault(name, {})
+        holding = clients.setdefault(request.terms.client_id, _Holding())
+        holding.requests[request] = None
+        holding.size_bytes += request.size_bytes
+        self._counts[name] = self._counts.get(name, 0) + 1
+        self.size_bytes += request.size_bytes
+
+    def remove(self, request: Request) -> None:
+        name, client_id = request.model.name, request.terms.client_id
+        holding = self._holdings[name][client_id]
+        del holding.requests[request]
+        holding.size_bytes -= request.size_bytes
+        self._counts[name] -= 1
+        self.size_bytes -= request.size_bytes
+        if not holding.requests:
+            del self._holdings[name][client_id]
+        if not self._counts[name]:
+            del self._holdings[name], self._counts[name]
+
+    def check_size(self, request: Request) -> None:
+        if request.size_bytes > self._limits.size_bytes:
+            raise OverLimit(
+                f"the request's inputs and outputs take {request.size_bytes} bytes and the queue "
+                f"holds {self._limits.size_bytes}; send a smaller batch or raise limits.queue_mb"
+            )
+
+    def excess(self, newcomer: Request) -> tuple[Request, OverLimit] | None:
+        """The request to turn away, and why, while the newcomer's `add` has a bound broken."""
+        name = newcomer.model.name
+        if self._counts[name] > self._limits.requests:
+            loser = self._loser(name, newcomer, lambda holding: len(holding.requests))
+            bound = f"{self._limits.requests} requests for {name!r}; see limits.queue_requests"
+        elif self.size_bytes > self._limits.size_bytes:
+            heaviest = max(self._holdings, key=lambda other: (self._bytes_of(other), other == name))
+            loser = self._loser(heaviest, newcomer, lambda holding: holding.size_bytes)
+            bound = f"{self._limits.size_bytes} bytes; see limits.queue_mb"
+        else:
+            return None
+        return loser, OverLimit(f"the queue is full; send less at once (it holds {bound})")
+
+    def _bytes_of(self, name: str) -> int:
+        return sum(holding.size_bytes for holding in self._holdings[name].values())
+
+    def _loser(self, name: str, newcomer: Request, size: Callable[[_Holding], int]) -> Request:
+        # A tie goes against the newcomer: swapping equals would only add churn.
+        largest = max(
+            self._holdings[name].values(), key=lambda h: (size(h), newcomer in h.requests)
+        )
+        unstarted = (r for r in reversed(largest.requests) if r.started_at is None)
+        return next(unstarted, newcomer)

@@ -1,0 +1,51 @@
+"""What has happened in the pool, for the log and for anyone who watches."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Lock
+
+REMEMBERED = 256
+
+log = logging.getLogger("npumux")
+_LEVELS = {"fault": logging.WARNING, "retry": logging.DEBUG, "drop": logging.DEBUG}
+
+
+@dataclass(frozen=True)
+class Event:
+    sequence: int
+    time: float  # since the Unix epoch
+    kind: str
+    reason: str
+    engine_id: int
+    model: str
+    detail: str
+
+
+class EventLog:
+    """A ring of recent events. Readers keep their own place, so a slow one holds up nobody."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._events: deque[Event] = deque(maxlen=REMEMBERED)
+        self.sequence = 0
+        self.listeners: set[Callable[[], object]] = set()  # told of news, on any thread
+
+    def add(
+        self, kind: str, reason: str, *, engine_id: int = 0, model: str = "", detail: str = ""
+    ) -> None:
+        with self._lock:
+            self.sequence += 1
+            event = Event(self.sequence, time.time(), kind, reason, engine_id, model, detail)
+            self._events.append(event)
+        parts = (engine_id and f"engine {engine_id}", model, f"{kind} {reason}", detail)
+        level = logging.ERROR if reason == "failed" else _LEVELS.get(kind, logging.INFO)
+        log.log(level, "%s", ": ".join(part for part in parts if part))
+        for listener in list(self.listeners):
+            listener()
+
+    def after(self, sequence: int) -> list[Event]:
+        with self._lock:
+            return [event for event in self._events if event.sequence > sequence]

@@ -1,0 +1,90 @@
+"""What the pool knows of one engine. Read and written only under the switchboard's lock."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+
+from npumux.core.artifact import Artifact
+from npumux.core.engine import Backend, Device, Engine, Work
+from npumux.core.errors import EngineFault, Obstacle
+from npumux.core.job import Job
+from npumux.scheduler.lifecycle import LIVE, Change, Life, State
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why an engine is not to be given an artifact."""
+
+    message: str
+    until: float = math.inf
+
+
+@dataclass(frozen=True)
+class EngineStatus:
+    """A snapshot, safe to read on any thread."""
+
+    engine_id: int
+    device: Device
+    state: str
+    detail: str
+    artifacts: tuple[str, ...]  # digests
+    models: tuple[str, ...]
+    jobs: Counter[str]  # by model name
+    faults: Counter[str]  # by reason
+    busy_s: float
+    retries: int
+    loads: int
+    last_success: float | None  # since the Unix epoch
+
+
+@dataclass(eq=False)
+class Member:
+    engine_id: int
+    backend: Backend
+    device: Device
+    engine: Engine
+    present: bool = True  # in the last scan, and not found missing since
+    life: Life = field(default_factory=Life)
+    detail: str = ""
+    obstacle: Obstacle | None = None
+    fault: EngineFault | None = None  # seen by a worker, and not yet dealt with
+    order: Change | None = None  # a drain or reset that is not yet carried out
+
+    wanted: dict[str, Artifact] = field(default_factory=dict)  # by digest, as are the next two
+    held: dict[str, Artifact] = field(default_factory=dict)
+    refusals: dict[str, Refusal] = field(default_factory=dict)
+    switch_s: float = 0.0
+
+    # Bounded by the engine's slots, since a job is put here only when one is free.
+    mailbox: SimpleQueue[Job | None] = field(default_factory=SimpleQueue)
+    working: dict[Job, Work] = field(default_factory=dict)  # its workers write this unlocked
+    jobs: Counter[str] = field(default_factory=Counter)
+    faults: Counter[str] = field(default_factory=Counter)
+    busy_s: float = 0.0
+    retries: int = 0
+    loads: int = 0
+    last_success: float | None = None
+
+    @property
+    def is_live(self) -> bool:
+        return self.life.state in LIVE and self.order is not Change.DRAIN
+
+    @property
+    def is_settled(self) -> bool:
+        return self.life.state is State.READY and self.held.keys() == self.wanted.keys()
+
+    @property
+    def is_serving(self) -> bool:
+        ready = self.is_settled if self.engine.exclusive else self.life.state is State.READY
+        return ready and self.fault is None and self.order is None
+
+    @property
+    def state_name(self) -> str:
+        """A blocked engine shows its obstacle, which is what a person needs to know."""
+        blocked = self.life.state is State.BLOCKED and self.obstacle
+        return (blocked or self.life.state).value
+
+    def takes(self, artifact: Artifact, now: float) -> bool:
+        refusal = self.refusals.get(artifact.digest)
+        return self.engine.accepts(artifact) and (refusal is None or refusal.until <= now)

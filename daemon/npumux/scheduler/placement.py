@@ -1,0 +1,195 @@
+"""Which artifact each dongle should hold. Pure.
+
+A change of artifact costs a reboot, so dongles move one at a time, for a reason that has lasted,
+and stay long enough to pay for the move.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+SLICE_S, SLICE_SWITCHES = 2.0, 4  # a turn lasts this long, and this many times the switch into it
+DWELL_S, DWELL_SWITCHES = 5.0, 10  # the same before a move that only evens out load
+DEMAND_MEMORY_S = 2.0
+# The gap between "short" and "can spare" is the hysteresis.
+SHORT_BUSY, SHORT_JOBS = 0.85, 1.25
+SPARE_BUSY = 0.6
+
+
+@dataclass
+class Demand:
+    """Recent use of an artifact."""
+
+    busy: float = 0.0  # engines kept busy, on average
+    jobs: float = 0.0  # jobs waiting or running, on average
+    asked_at: float = -math.inf
+    held_at: float = -math.inf
+    unsampled_busy_s: float = 0.0
+
+    def sample(self, jobs: int, elapsed_s: float) -> None:
+        weight = -math.expm1(-elapsed_s / DEMAND_MEMORY_S)
+        self.busy += weight * (self.unsampled_busy_s / elapsed_s - self.busy)
+        self.jobs += weight * (jobs - self.jobs)
+        self.unsampled_busy_s = 0.0
+
+    def is_short(self, replicas: int) -> bool:
+        return self.busy > SHORT_BUSY * replicas and self.jobs > SHORT_JOBS * replicas
+
+    def can_spare_one(self, replicas: int) -> bool:
+        return self.busy < SPARE_BUSY * (replicas - 1) or self.jobs <= replicas - 1
+
+
+@dataclass(frozen=True)
+class Claim:
+    """An artifact that wants dongles."""
+
+    digest: str
+    source: str
+    eligible: frozenset[int]
+    minimum: int = 0
+    maximum: int | None = None
+    on_trial: bool = False  # part of a load that waits to see whether one dongle takes it
+    demand: Demand = field(default_factory=Demand)
+
+    def widened(self, eligible: frozenset[int]) -> "Claim":
+        return replace(self, eligible=self.eligible | eligible)
+
+
+@dataclass(frozen=True)
+class Holding:
+    """A live dongle, and the artifact that it has been told to hold."""
+
+    engine_id: int
+    digest: str | None
+    settled_at: float | None  # None while it is on its way there
+    switch_s: float = 0.0  # how long its last move took
+    replaced_source: str | None = None  # set when a reload has replaced its artifact
+
+    def has_stayed(self, least_s: float, switches: int, now: float) -> bool:
+        owed_s = max(least_s, switches * self.switch_s)
+        return self.settled_at is not None and now - self.settled_at >= owed_s
+
+
+Move = tuple[int, str | None]  # an engine, and the digest of what it should hold
+
+
+def next_move(holdings: Sequence[Holding], claims: Mapping[str, Claim], now: float) -> Move | None:
+    """The most pressing move, if any. Apply it and ask again."""
+    board = _Board(holdings, claims, now)
+    if move := next(board.fill_vacancies(), None):
+        return move
+    if any(holding.digest and holding.settled_at is None for holding in holdings):
+        return None
+    rules = (board.start_trials, board.roll_forward, board.meet_minimums, board.take_turns)
+    return next((move for rule in (*rules, board.follow_demand) for move in rule()), None)
+
+
+class _Board:
+    """Each rule yields its moves, best first."""
+
+    def __init__(self, holdings: Sequence[Holding], claims: Mapping[str, Claim], now: float):
+        self._holdings = holdings
+        self._claims = claims
+        self._now = now
+        self._replicas = Counter(holding.digest for holding in holdings)
+
+    def fill_vacancies(self) -> Iterator[Move]:
+        """A dongle that serves nothing costs nothing to move."""
+        for holding in self._holdings:
+            claim = self._claims.get(holding.digest or "")
+            if holding.replaced_source or (claim and self._may_keep(holding, claim)):
+                continue
+            digest = self._neediest(holding)
+            if digest != holding.digest:
+                yield holding.engine_id, digest
+
+    def start_trials(self) -> Iterator[Move]:
+        for claim in self._claims.values():
+            if claim.on_trial and not self._replicas[claim.digest]:
+                donors = sorted(self._donors(claim), key=lambda d: d[1].source != claim.source)
+                yield from ((holding.engine_id, claim.digest) for holding, _ in donors)
+
+    def roll_forward(self) -> Iterator[Move]:
+        for holding in self._holdings:
+            if holding.replaced_source:
+                yield holding.engine_id, self._neediest(holding)
+
+    def meet_minimums(self) -> Iterator[Move]:
+        """Every artifact gets its minimum, and one dongle if another has two."""
+        for claim in self._by_longest_wait():
+            if self._replicas[claim.digest] < max(1, claim.minimum):
+                for holding, donor in self._donors(claim):
+                    floor = donor.minimum if claim.minimum else max(1, donor.minimum)
+                    if self._replicas[donor.digest] > max(floor, self._replicas[claim.digest] > 0):
+                        yield holding.engine_id, claim.digest
+
+    def take_turns(self) -> Iterator[Move]:
+        for claim in self._by_longest_wait():
+            if self._replicas[claim.digest] or claim.demand.asked_at <= claim.demand.held_at:
+                continue
+            for holding, donor in self._donors(claim):
+                # Minimums that cannot all be met are shared out in turns as well.
+                may_go = claim.minimum or self._replicas[donor.digest] > donor.minimum
+                if may_go and holding.has_stayed(SLICE_S, SLICE_SWITCHES, self._now):
+                    yield holding.engine_id, claim.digest
+
+    def follow_demand(self) -> Iterator[Move]:
+        for claim in sorted(self._claims.values(), key=lambda c: self._replicas[c.digest]):
+            replicas = self._replicas[claim.digest]
+            if not (replicas and self._has_room(claim) and claim.demand.is_short(replicas)):
+                continue
+            for holding, donor in self._donors(claim):
+                held = self._replicas[donor.digest]
+                if (
+                    held > max(1, donor.minimum)
+                    and (donor.demand.can_spare_one(held) or held > replicas + 1)
+                    and holding.has_stayed(DWELL_S, DWELL_SWITCHES, self._now)
+                ):
+                    yield holding.engine_id, claim.digest
+
+    def _may_keep(self, holding: Holding, claim: Claim) -> bool:
+        within_maximum = claim.maximum is None or self._replicas[claim.digest] <= claim.maximum
+        return holding.engine_id in claim.eligible and within_maximum
+
+    def _has_room(self, claim: Claim) -> bool:
+        return self._replicas[claim.digest] < (1 if claim.on_trial else claim.maximum or math.inf)
+
+    def _neediest(self, holding: Holding) -> str | None:
+        def need(claim: Claim) -> tuple[bool, bool, bool, float, int]:
+            replicas = self._replicas[claim.digest]
+            return (
+                claim.source == holding.replaced_source,
+                replicas < claim.minimum,
+                replicas == 0,
+                (claim.demand.busy + 1) / (replicas + 1),
+                -len(claim.eligible),
+            )
+
+        fitting = [
+            claim
+            for claim in self._claims.values()
+            if holding.engine_id in claim.eligible and self._has_room(claim)
+        ]
+        return max(fitting, key=need).digest if fitting else None
+
+    def _donors(self, claim: Claim) -> list[tuple[Holding, Claim]]:
+        """The dongles that could take the claim, those that would be missed least first."""
+        donors = [
+            (holding, donor)
+            for holding in self._holdings
+            if holding.engine_id in claim.eligible
+            and (donor := self._claims.get(holding.digest or ""))
+            and donor is not claim
+            and not donor.on_trial
+        ]
+
+        def loss(pair: tuple[Holding, Claim]) -> tuple[bool, float, float]:
+            holding, donor = pair
+            replicas = self._replicas[donor.digest]
+            return replicas == 1, round(donor.demand.busy / replicas, 1), holding.settled_at or 0.0
+
+        return sorted(donors, key=loss)
+
+    def _by_longest_wait(self) -> list[Claim]:
+        return sorted(self._claims.values(), key=lambda claim: claim.demand.held_at)

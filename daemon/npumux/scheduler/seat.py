@@ -1,0 +1,66 @@
+"""An engine as dispatch sees it: what it offers, what it is running, and how fast."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from npumux.core.job import Job
+from npumux.core.model import Variant
+
+UNMEASURED_JOB_S = 0.01
+
+
+class Pace:
+    """Seconds for each input byte, as the median of recent jobs so that one stall is ignored."""
+
+    def __init__(self) -> None:
+        self._samples: deque[float] = deque(maxlen=5)
+        self.s_per_byte: float | None = None
+        self.passed_over = 0  # jobs of this model that ran elsewhere since the last sample
+
+    def record(self, job: Job, took_s: float) -> None:
+        self._samples.append(took_s / job.size_bytes)
+        self.passed_over = 0
+        if len(self._samples) > 1:
+            self.s_per_byte = sorted(self._samples)[(len(self._samples) - 1) // 2]
+
+
+@dataclass(eq=False)
+class Seat:
+    engine_id: int
+    slots: int
+    offers: Mapping[str, Variant] = field(default_factory=dict)  # by the model's key
+    running: list[Job] = field(default_factory=list)
+    paces: dict[str, Pace] = field(default_factory=dict)
+    virtual_time: float = 0.0  # the latest stamp that it has served
+    last_turn: int = 0
+    last_finish: float = 0.0
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.running) < self.slots
+
+    def measured_s(self, job: Job) -> float | None:
+        pace = self.paces.get(job.request.model.key)
+        if pace is None or pace.s_per_byte is None:
+            return None
+        return pace.s_per_byte * job.size_bytes
+
+    def expected_s(self, job: Job) -> float:
+        measured_s = self.measured_s(job)
+        return UNMEASURED_JOB_S if measured_s is None else measured_s
+
+    def free_at(self, now: float) -> float:
+        """When it should be through with the jobs that it has. Never earlier than is possible."""
+        if not self.running:
+            return now
+        first, *rest = self.running
+        first_ends = max(first.started_at, self.last_finish) + self.expected_s(first)
+        return max(now, first_ends) + sum(map(self.expected_s, rest))
+
+    def finish(self, job: Job, now: float) -> float:
+        """The job's own time, without its wait behind the one before."""
+        took_s = now - max(job.started_at, self.last_finish)
+        self.last_finish = now
+        self.running.remove(job)
+        return took_s

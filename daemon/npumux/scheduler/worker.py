@@ -1,0 +1,43 @@
+"""The threads that carry jobs to an engine, one for each of its slots."""
+
+import logging
+
+from npumux.core.errors import EngineFault, Fault, NpumuxError
+from npumux.core.job import Job
+from npumux.scheduler.member import Member
+from npumux.scheduler.switchboard import Switchboard
+
+log = logging.getLogger("npumux")
+
+
+def work(board: Switchboard, member: Member) -> None:
+    """Run the member's jobs until its mailbox yields None."""
+    while job := member.mailbox.get():
+        try:
+            _run(member, job)
+        except EngineFault as fault:
+            board.interrupted(member, job, fault)
+        except NpumuxError as error:
+            board.finished(member, job, error)
+        except Exception as error:
+            board.interrupted(member, job, as_fault(error))
+        else:
+            board.finished(member, job, None)
+        del job  # or an idle engine would keep its last request's tensors
+
+
+def as_fault(error: Exception) -> EngineFault:
+    """A bug in a back end costs that engine a restart, and nothing else."""
+    log.error("a back end raised an unforeseen error", exc_info=error)
+    return EngineFault(f"{type(error).__name__}: {error}", Fault.CRASHED, blames_job=True)
+
+
+def _run(member: Member, job: Job) -> None:
+    assert job.variant is not None
+    work = member.working[job] = job.work(job.variant)
+    try:
+        if job.request.error:  # it was given up while the job lay in the mailbox
+            raise type(job.request.error)(*job.request.error.args)
+        member.engine.run(work)
+    finally:
+        del member.working[job]
