@@ -1,0 +1,97 @@
+"""ModelInfer and ModelStreamInfer. Both take and give bytes, so that tensors are not copied."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+
+from npumux.api.call import Backstage, Call
+from npumux.api.status import Status
+from npumux.api.terms import Caller
+from npumux_client import wire
+from npumux_client.messages.inference_pb2 import ModelInferResponse, ModelStreamInferResponse
+
+STREAM_WINDOW = 128  # unanswered requests on one stream; beyond that it is not read
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class InferenceService:
+    def __init__(self, backstage: Backstage) -> None:
+        self._backstage = backstage
+
+    async def model_infer(self, data: bytes, context: Context) -> bytes:
+        done = asyncio.Event()
+        call = Call(self._backstage, lambda _: done.set())
+        try:
+            await call.start(data, _caller(context))
+            await done.wait()
+        except asyncio.CancelledError:
+            call.abandon()
+            raise
+        reply = call.reply()
+        if isinstance(reply, Status):
+            # `abort` would raise, and its traceback would keep the request's bytes alive.
+            context.set_code(reply.code)
+            context.set_details(reply.detail)
+            return b""
+        return wire.join(*reply)
+
+    async def model_stream_infer(self, messages: AsyncIterator[bytes], context: Context) -> None:
+        await _Stream(self._backstage, context).serve(messages)
+
+
+class _Stream:
+    """Requests start as they come and are answered as they finish, so one never holds up another."""
+
+    def __init__(self, backstage: Backstage, context: Context) -> None:
+        self._backstage = backstage
+        self._context = context
+        self._window = asyncio.Semaphore(STREAM_WINDOW)
+        self._open: set[Call] = set()
+        self._done: asyncio.Queue[Call | None] = asyncio.Queue(STREAM_WINDOW + 1)
+
+    async def serve(self, messages: AsyncIterator[bytes]) -> None:
+        reader = asyncio.create_task(self._read(messages))
+        reading = True
+        try:
+            while reading or self._open:
+                if call := await self._done.get():
+                    self._open.remove(call)
+                    await self._context.write(_stream_reply(call))
+                    self._window.release()
+                else:
+                    reading = False
+            await reader
+        finally:
+            reader.cancel()
+            for call in self._open:
+                call.abandon()
+
+    async def _read(self, messages: AsyncIterator[bytes]) -> None:
+        caller = _caller(self._context)
+        try:
+            async for data in messages:
+                await self._window.acquire()
+                call = Call(self._backstage, self._done.put_nowait)
+                self._open.add(call)
+                await call.start(data, caller)
+        finally:
+            self._done.put_nowait(None)
+
+
+def _stream_reply(call: Call) -> bytes:
+    reply = call.reply()
+    if not isinstance(reply, Status):
+        return wire.join_stream_reply(*reply)
+    return ModelStreamInferResponse(
+        error_message=f"{reply.code.name}: [{call.id}] {reply.detail}",
+        infer_response=ModelInferResponse(id=call.id),
+    ).SerializeToString()
+
+
+def _caller(context: Context) -> Caller:
+    remaining_s = context.time_remaining()
+    return Caller(context.peer(), None if remaining_s is None else time.monotonic() + remaining_s)

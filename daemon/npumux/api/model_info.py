@@ -1,0 +1,125 @@
+"""npumux.v1.Pool: what a model is and how to feed it, by its name or by the engine that holds it."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.json_format import ParseDict
+
+from npumux.api.call import Backstage
+from npumux.core.artifact import Artifact
+from npumux.core.errors import InvalidRequest, NotFound, Unavailable
+from npumux.core.model import Model
+from npumux.formats import file_digest, operators, views
+from npumux.scheduler.lifecycle import State
+from npumux_client.messages import pool_pb2 as pb
+
+FORMATS = ("json", "kneron", "odp", "lre")
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """One model of one artifact."""
+
+    source: str
+    artifact: Artifact
+    index: int
+
+
+class ModelInfoService:
+    def __init__(self, backstage: Backstage) -> None:
+        self._pool = backstage.pool
+        self._repository = backstage.repository
+
+    async def get_model_info(self, request: pb.GetModelInfoRequest) -> pb.GetModelInfoResponse:
+        if request.format not in ("", *FORMATS):
+            raise InvalidRequest(f"unknown format {request.format!r}; give {', '.join(FORMATS)}")
+        port_id = request.usb_port_id if request.HasField("usb_port_id") else None
+        engine_id = self._pool.resolve(request.engine_id, port_id)
+        subjects = _subjects(self._named(request.model_name, request.model_version))
+        if engine_id:
+            subjects = await self._held_by(engine_id, subjects, request.model_name)
+        entries = [self._entry(subject) for subject in subjects]
+        if request.format in ("", "json"):
+            view: dict[str, Any] = {"models": entries}
+        elif subjects:
+            holder = engine_id or next(iter(entries[0]["engine_ids"]), 0)
+            view = _vendor_view(request.format, subjects[0], holder)
+        else:
+            raise NotFound("no model is served; `npumux load` one first")
+        response = pb.GetModelInfoResponse(view=json.dumps(view, indent=4))
+        return ParseDict({"models": entries}, response, ignore_unknown_fields=True)
+
+    async def list_operators(self, request: pb.ListOperatorsRequest) -> pb.ListOperatorsResponse:
+        path = await self._graph_file(request.model_name, request.model_version)
+        response = pb.ListOperatorsResponse()
+        for op in await asyncio.to_thread(operators.list_operators, path):
+            response.operators.add(name=op.name, type=op.type, original_names=op.original_names)
+        return response
+
+    async def get_op_attr(self, request: pb.GetOpAttrRequest) -> pb.GetOpAttrResponse:
+        path = await self._graph_file(request.model_name, request.model_version)
+        attr = request.attr or operators.ORIGINAL_NAMES
+        values = await asyncio.to_thread(operators.op_attr, path, request.op_name, attr)
+        return pb.GetOpAttrResponse(text=operators.attr_text(values), values=values)
+
+    def _named(self, name: str, version: str) -> list[Model]:
+        """One model, all the models of one NEF, or with no name all that are served."""
+        served = [status.model for status in self._pool.models()]
+        if not name:
+            return served
+        names = {model.name for model in served if model.source == name} or {name}
+        return [self._repository.find(each, version) for each in sorted(names)]
+
+    async def _held_by(self, engine_id: int, known: list[_Subject], name: str) -> list[_Subject]:
+        reported = await asyncio.to_thread(self._pool.report, engine_id)
+        engine = self._pool.engine(engine_id)
+        held = [subject for subject in known if subject.artifact.digest in engine.artifacts]
+        if reported:
+            # A dongle keeps only part of its NEF, so the file with its checksum fills in the rest.
+            held = [s for s in held or known if s.artifact.checksum == reported.checksum]
+            if not held and not name:
+                source = f"engine-{engine_id}"
+                held = [_Subject(source, reported, index) for index in range(len(reported.models))]
+        if held:
+            return held
+        if engine.state != State.READY:
+            raise Unavailable(f"engine {engine_id} is {engine.state}: {engine.detail}")
+        what = f"does not hold {name!r}" if name else "holds no model"
+        raise NotFound(f"engine {engine_id} {what}; `npumux models` shows which engines hold what")
+
+    def _entry(self, subject: _Subject) -> dict[str, Any]:
+        digest = subject.artifact.digest
+        holders = [each.engine_id for each in self._pool.engines() if digest in each.artifacts]
+        entry = views.summary(subject.source, subject.artifact)["models"][subject.index]
+        return {**entry, "engine_ids": holders}
+
+    async def _graph_file(self, name: str, version: str) -> Path:
+        """The model's file that has a readable graph, as long as it is still the one served."""
+        model = self._repository.find(name, version)
+        artifact = min((v.artifact for v in model.variants), key=lambda a: a.format == "nef")
+        if artifact.path is None:
+            raise InvalidRequest("a model in flash does not list its operators")
+        if await asyncio.to_thread(file_digest, artifact.path) != artifact.digest:
+            raise Unavailable(f"the file of {name!r} has changed; run `npumux load` for it")
+        return artifact.path
+
+
+def _subjects(models: list[Model]) -> list[_Subject]:
+    """Each artifact's models stay in the file's order, which vendors' views depend on."""
+    subjects = [
+        _Subject(model.source, variant.artifact, variant.artifact.models.index(variant.info))
+        for model in models
+        for variant in model.variants
+    ]
+    return sorted(subjects, key=lambda subject: (subject.source, subject.index))
+
+
+def _vendor_view(form: str, subject: _Subject, engine_id: int) -> dict[str, Any]:
+    if form == "kneron":
+        return views.kneron_view(subject.artifact)
+    if form == "odp":
+        return views.odp_view(subject.source, subject.artifact, subject.index, engine_id)
+    return views.lre_view(subject.source, subject.artifact, subject.index, engine_id or None)

@@ -1,0 +1,139 @@
+"""The gRPC server: binds the address, and routes each method to its service."""
+
+import errno
+import os
+import re
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.message_factory import GetMessageClass
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from npumux.api.call import Backstage
+from npumux.api.inference import Context, InferenceService
+from npumux.api.metadata import MetadataService
+from npumux.api.model_info import ModelInfoService
+from npumux.api.pool_service import PoolService
+from npumux.api.status import status_of
+from npumux.config import MB, UNIX
+from npumux.core.address import Address
+from npumux.core.errors import BadSetup, InvalidRequest
+from npumux_client.messages import DESCRIPTORS
+
+SERVICES = ("inference.GRPCInferenceService", "npumux.v1.Pool")
+MAX_OPEN_CALLS = 4096
+KEEPALIVE_MS = 30_000  # so that the streams of a client that lost power are closed
+
+
+class Server:
+    """Binds at once, so that a port in use is found before any device is touched."""
+
+    def __init__(self, backstage: Backstage) -> None:
+        config = backstage.config
+        self._server = grpc.aio.server(
+            options=[
+                ("grpc.so_reuseport", 0),  # or two daemons would share a port without a word
+                ("grpc.max_receive_message_length", config.limits.message_mb * MB),
+                ("grpc.keepalive_time_ms", KEEPALIVE_MS),
+            ],
+            maximum_concurrent_rpcs=MAX_OPEN_CALLS,
+        )
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self._add_services(backstage)
+        self._add_reflection()
+        self.address = self._bind(config.listen)
+
+    async def start(self) -> None:
+        for name in ("", *SERVICES):
+            await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
+        await self._server.start()
+
+    async def report_not_serving(self) -> None:
+        await self._health.enter_graceful_shutdown()
+
+    async def stop(self, grace_s: float) -> None:
+        await self._server.stop(grace_s)
+
+    def _add_services(self, backstage: Backstage) -> None:
+        inference = InferenceService(backstage)
+        raw: dict[str, Any] = {
+            "ModelInfer": grpc.unary_unary_rpc_method_handler(inference.model_infer),
+            "ModelStreamInfer": grpc.stream_stream_rpc_method_handler(inference.model_stream_infer),
+        }
+        services = MetadataService(backstage), PoolService(backstage), ModelInfoService(backstage)
+        for name in SERVICES:
+            handlers = {
+                method.name: raw.get(method.name) or _handler(method, services)
+                for method in DESCRIPTORS.FindServiceByName(name).methods
+            }
+            self._server.add_generic_rpc_handlers(
+                [grpc.method_handlers_generic_handler(name, handlers)]
+            )
+
+    def _add_reflection(self) -> None:
+        for module in (health_pb2, reflection_pb2):
+            DESCRIPTORS.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
+        names = (*SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME)
+        reflection.enable_server_reflection(names, self._server, pool=DESCRIPTORS)
+
+    def _bind(self, listen: str) -> str:
+        try:
+            _check_free(listen)
+            port = self._server.add_insecure_port(listen)
+        except (OSError, RuntimeError) as error:
+            raise cannot_listen(listen, error, "--listen") from None
+        return listen if listen.startswith(UNIX) else str(Address.parse(listen)._replace(port=port))
+
+
+def cannot_listen(address: str, error: Exception, flag: str) -> BadSetup:
+    cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+    return BadSetup(f"cannot listen on {address}: {cause}; free it, or choose another with {flag}")
+
+
+def _check_free(listen: str) -> None:
+    """gRPC does not say why a bind failed, and would take a Unix socket from its live owner."""
+    if listen.startswith(UNIX):
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(1)
+            if probe.connect_ex(listen.removeprefix(UNIX)) == 0:
+                raise OSError(errno.EADDRINUSE, "")
+    else:
+        address = Address.parse(listen)
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        socket.create_server(address, family=family).close()
+
+
+def _handler(method: MethodDescriptor, services: tuple[object, ...]) -> Any:
+    """The RPC GetOpAttr is served by the method get_op_attr, and so on."""
+    name = re.sub("(?<!^)(?=[A-Z])", "_", method.name).lower()
+    (serve,) = [getattr(service, name) for service in services if hasattr(service, name)]
+    request_type = GetMessageClass(method.input_type)
+    if method.server_streaming:
+
+        async def stream(request: Message, context: Context) -> None:
+            async for response in serve(request):
+                await context.write(response.SerializeToString())
+
+        return grpc.unary_stream_rpc_method_handler(stream, request_type.FromString)
+    return grpc.unary_unary_rpc_method_handler(_unary(serve, request_type))
+
+
+def _unary(
+    serve: Callable[[Message], Awaitable[Message]], request_type: type[Message]
+) -> Callable[[bytes, Context], Awaitable[bytes]]:
+    async def handle(data: bytes, context: Context) -> bytes:
+        try:
+            return (await serve(request_type.FromString(data))).SerializeToString()
+        except DecodeError:
+            status = status_of(InvalidRequest(f"the message is not a {request_type.__name__}"))
+        except Exception as error:
+            status = status_of(error)
+        await context.abort(status.code, status.detail)
+
+    return handle

@@ -1,0 +1,145 @@
+"""Loads, reloads and unloads the models under the configured paths."""
+
+from collections.abc import Callable
+from threading import Lock
+
+from npumux.config import Config, ModelSettings
+from npumux.core.artifact import Artifact
+from npumux.core.errors import BadArtifact, BadSetup, NotFound, NpumuxError, Unavailable
+from npumux.core.model import Model, Role
+from npumux.formats import read_artifact
+from npumux.repository.assembly import assemble
+from npumux.repository.sources import FIRST_VERSION, Source, find_sources
+from npumux.scheduler.pool import Pool
+
+
+class Repository:
+    """Its methods block, and are safe on any thread."""
+
+    def __init__(self, config: Config, pool: Pool, prepare: Callable[[Artifact], None]) -> None:
+        """`prepare` is told of each artifact before it is served, so that it has an engine."""
+        self._config = config
+        self._pool = pool
+        self._prepare = prepare
+        self._lock = Lock()  # one change at a time, so that dongles roll one at a time
+        self._loaded: set[str] = set()
+        self._in_flash: set[str] = set()
+        self.unserved: dict[str, str] = {}  # by name: why it is on disk but not served
+
+    def load_at_start(self) -> None:
+        """A broken file stops only its own model, unless that leaves nothing to serve."""
+        for path in self._config.paths:
+            if not path.exists():
+                raise BadSetup(f"{path} does not exist; give a model file or a folder of them")
+        for name, source in find_sources(self._config).items():
+            try:
+                self._pool.publish(name, self._read(source))
+                self._loaded.add(name)
+            except BadArtifact as error:
+                self._record_failure(name, error)
+        if self.unserved and not self._loaded:
+            raise BadSetup("no model could be read: " + "; ".join(self.unserved.values()))
+
+    def adopt_stored(self, artifact: Artifact) -> None:
+        """Serve what a dongle has in its flash, named by its checksum."""
+        name = f"flash-{artifact.checksum:08x}"
+        if name not in self._in_flash:
+            self._in_flash.add(name)
+            models = assemble(ModelSettings(name=name), FIRST_VERSION, [(artifact, Role.PRIMARY)])
+            self._pool.publish(name, models)
+
+    def find(self, name: str, version: str = "") -> Model:
+        try:
+            return self._pool.find_model(name, version)
+        except NotFound:
+            if reason := self.unserved.get(name):
+                raise Unavailable(f"model {name!r} could not be loaded: {reason}") from None
+            raise
+
+    def load(self, name: str) -> None:
+        """Load it, or load it again. If that fails, whatever was served before still is."""
+        with self._lock:
+            sources = find_sources(self._config)
+            name = self._source_name(name)
+            if name not in sources:
+                raise NotFound(
+                    f"no model file is named {name!r} under the configured paths; "
+                    f"the names there are: {', '.join(sources) or 'none'}"
+                )
+            self._load(name, sources[name])
+
+    def unload(self, name: str) -> None:
+        with self._lock:
+            name = self._source_name(name)
+            if name not in self._loaded | self._in_flash:
+                raise NotFound(f"model {name!r} is not loaded; `npumux models` lists what is")
+            self._unload(name)
+
+    def reload_all(self, config: Config) -> None:
+        """Make what is served match what is on disk."""
+        with self._lock:
+            sources = find_sources(config)
+            self._config = config
+            for name in (self._loaded | self.unserved.keys()) - sources.keys():
+                self._unload(name)
+            for name, source in sources.items():
+                try:
+                    self._load(name, source)
+                except BadArtifact:
+                    continue  # it is recorded, and must not keep the others from loading
+
+    def on_disk(self) -> list[str]:
+        return list(find_sources(self._config))
+
+    def _load(self, name: str, source: Source) -> None:
+        try:
+            models = self._read(source)
+            self._pool.scan()
+            self._pool.try_and_publish(name, models)
+        except BadArtifact as error:
+            self._record_failure(name, error)
+            kept = "; the version from before is still served" if name in self._loaded else ""
+            raise BadArtifact(f"{error}{kept}") from error
+        self._loaded.add(name)
+        self.unserved.pop(name, None)
+        self._pool.events.add("load", "served", model=name)
+
+    def _unload(self, name: str) -> None:
+        self._pool.publish(name, ())
+        self._loaded.discard(name)
+        self._in_flash.discard(name)
+        self.unserved.pop(name, None)
+        self._pool.events.add("load", "unloaded", model=name)
+
+    def _read(self, source: Source) -> list[Model]:
+        settings = source.settings
+        if not source.versions:
+            raise BadArtifact(f"no file is named {settings.name!r}; list its artifacts")
+        spares = ((settings.fallback, Role.FALLBACK), (settings.overflow, Role.OVERFLOW))
+        models = []
+        for version, paths in source.versions.items():
+            files = {path.resolve(): (path, Role.PRIMARY) for path in paths}.values()
+            artifacts = [
+                (read_artifact(path, keep_content=True), role)
+                for path, role in (*files, *spares)
+                if path
+            ]
+            for artifact, role in artifacts:
+                if role is not Role.PRIMARY and artifact.format != "onnx":
+                    raise BadArtifact(f"{artifact.path}: a {role} must be an ONNX file")
+                self._prepare(artifact)
+            models += assemble(settings, version, artifacts)
+        return models
+
+    def _source_name(self, name: str) -> str:
+        """The models of one NEF come and go together, whichever is named."""
+        try:
+            return self._pool.find_model(name).source
+        except NotFound:
+            return name
+
+    def _record_failure(self, name: str, error: NpumuxError) -> None:
+        reason = str(error).encode(errors="replace").decode()
+        if name not in self._loaded:
+            self.unserved[name] = reason
+        self._pool.events.add("load", "failed", model=name, detail=reason)

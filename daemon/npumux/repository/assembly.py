@@ -1,0 +1,99 @@
+"""Joins artifacts into served models, each with one interface."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from npumux.config import ModelSettings
+from npumux.core.artifact import Artifact, ModelInfo
+from npumux.core.errors import BadArtifact
+from npumux.core.model import Batching, Model, Replicas, Role, Variant
+from npumux.core.tensors import DYNAMIC, Shape, TensorSpec
+from npumux.formats.views import model_names
+
+
+def assemble(
+    settings: ModelSettings, version: int, artifacts: Sequence[tuple[Artifact, Role]]
+) -> list[Model]:
+    """One model, or one for each of a NEF's several."""
+    groups: dict[str, list[Variant]] = {}
+    # NEFs come first: theirs is the stricter interface, so it is the one that is served.
+    for artifact, role in sorted(artifacts, key=lambda pair: pair[0].format != "nef"):
+        for name, info in zip(model_names(settings.name, artifact), artifact.models, strict=True):
+            groups.setdefault(name, []).append(Variant(artifact, info, role))
+    return [_model(name, str(version), variants, settings) for name, variants in groups.items()]
+
+
+def _model(name: str, version: str, variants: list[Variant], settings: ModelSettings) -> Model:
+    if all(variant.role is not Role.PRIMARY for variant in variants):
+        raise BadArtifact(f"{_file(variants[0])} cannot stand in for a NEF of several models")
+    for one, other in combinations(variants, 2):
+        _check_pair(one, other)
+    first = variants[0]
+    inputs, outputs = first.info.inputs, first.info.outputs
+    if first.artifact.format == "nef":
+        batching = Batching.ROWS
+        inputs, outputs = tuple(map(_batched, inputs)), tuple(map(_batched, outputs))
+    elif settings.split_batches and len(variants) == 1 and _has_batch_axis(first.info):
+        batching = Batching.SHARES
+    else:
+        batching = Batching.WHOLE
+    replicas = Replicas(
+        settings.min_replicas,
+        settings.max_replicas,
+        frozenset(settings.engine_ids),
+        frozenset(settings.usb_port_ids),
+    )
+    return Model(name, version, settings.name, inputs, outputs, tuple(variants), batching, replicas)
+
+
+def _batched(spec: TensorSpec) -> TensorSpec:
+    return replace(spec, shape=(DYNAMIC, *_row_shape(spec)), axis_names=())
+
+
+def _row_shape(spec: TensorSpec) -> Shape:
+    shape = spec.shape or ()
+    return shape[1:] if shape[:1] in ((1,), (DYNAMIC,)) else shape
+
+
+def _has_batch_axis(info: ModelInfo) -> bool:
+    names = {spec.axis_names[0] for spec in info.inputs if spec.axis_names} - {""}
+    leads_freely = all(s.shape and s.shape[0] == DYNAMIC for s in info.inputs + info.outputs)
+    return bool(info.inputs) and leads_freely and len(names) <= 1
+
+
+def _check_pair(one: Variant, other: Variant) -> None:
+    a, b = one.artifact, other.artifact
+    if (a.target, a.locked_to) == (b.target, b.locked_to):
+        raise BadArtifact(
+            f"{_file(one)} and {_file(other)} are both for {a.target} and would share a name; "
+            "rename one, or name them in [[models]] tables"
+        )
+    sides = ((one.info.inputs, other.info.inputs), (one.info.outputs, other.info.outputs))
+    for ours, theirs in sides:
+        names, other_names = [spec.name for spec in ours], [spec.name for spec in theirs]
+        # Tensors pair up by position, since older NEFs have no names.
+        shuffled = names != other_names and sorted(names) == sorted(other_names)
+        if shuffled or list(map(_form, ours)) != list(map(_form, theirs)):
+            raise BadArtifact(
+                f"{_file(one)} has {_describe(ours)} where {_file(other)} has {_describe(theirs)}; "
+                "the files of one model need the same tensors in the same order, so rename one"
+            )
+
+
+def _form(spec: TensorSpec) -> tuple[np.dtype, Shape]:
+    """An NPU pads shapes to four axes, so [1, 10] and [1, 10, 1, 1] are the same tensor."""
+    shape = _row_shape(spec)
+    while shape[-1:] == (1,):
+        shape = shape[:-1]
+    return spec.dtype, shape
+
+
+def _describe(specs: Sequence[TensorSpec]) -> str:
+    return ", ".join(f"{spec.name} {spec.dtype} {list(spec.shape or ())}" for spec in specs)
+
+
+def _file(variant: Variant) -> str:
+    return str(variant.artifact.path)

@@ -1,0 +1,86 @@
+"""Finds model files under the configured paths. A client's text never becomes a path."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from npumux.config import Config, ModelSettings
+from npumux.core.errors import BadSetup
+from npumux.formats import SUFFIXES
+
+FIRST_VERSION = 1
+
+
+@dataclass
+class Source:
+    """The files that are served under one name."""
+
+    settings: ModelSettings
+    versions: dict[int, list[Path]] = field(default_factory=dict)
+
+
+def find_sources(config: Config) -> dict[str, Source]:
+    sources: dict[str, Source] = {}
+    claimed = {
+        path.resolve()
+        for model in config.models
+        for path in (*model.artifacts, model.fallback, model.overflow)
+        if path
+    }
+    for root in config.paths:
+        try:
+            found = list(_walk(root))
+        except OSError as error:
+            raise BadSetup(f"cannot read {error.filename}: {error.strerror}") from None
+        for name, version, path in found:
+            if path.resolve() not in claimed:
+                source = sources.setdefault(name, Source(ModelSettings(name=name)))
+                source.versions.setdefault(version, []).append(path)
+    for settings in config.models:
+        source = sources.setdefault(settings.name, Source(settings))
+        source.settings = settings
+        if settings.artifacts:
+            source.versions = {FIRST_VERSION: list(settings.artifacts)}
+    return sources
+
+
+def _walk(root: Path) -> Iterator[tuple[str, int, Path]]:
+    """The name, version and path of each model file."""
+    if not root.is_dir():
+        yield _name(root.stem), FIRST_VERSION, root
+        return
+    for entry in _entries(root):
+        if _is_model(entry):
+            yield _name(entry.stem), FIRST_VERSION, entry
+        elif entry.is_dir():
+            yield from _walk_model_folder(entry)
+
+
+def _walk_model_folder(folder: Path) -> Iterator[tuple[str, int, Path]]:
+    """NAME/VERSION/FILE as in Triton, NAME/FILE, or VERSION/FILE where the root is the model."""
+    try:
+        entries = _entries(folder)
+    except PermissionError:
+        return  # such as lost+found, when the models have a disk of their own
+    for entry in entries:
+        if _is_model(entry) and folder.name.isdecimal():
+            yield _name(folder.resolve().parent.name), int(folder.name), entry
+        elif _is_model(entry):
+            yield _name(folder.name), FIRST_VERSION, entry
+        elif entry.is_dir() and entry.name.isdecimal():
+            for path in filter(_is_model, _entries(entry)):
+                yield _name(folder.name), int(entry.name), path
+
+
+def _entries(folder: Path) -> list[Path]:
+    # Hidden files include the "._" twins that macOS leaves, and half-finished copies.
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+
+
+def _is_model(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.is_dir()
+
+
+def _name(text: str) -> str:
+    """A file's name need not be UTF-8, but a model's must."""
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,87 @@
+"""Runs the real daemon for a test."""
+
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+COMMAND = [sys.executable, "-m", "npumux"]
+_NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def wait_for(condition, timeout_s=30):
+    """Poll until the condition gives something true, and return that."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout_s} s"
+        time.sleep(0.02)
+    return value
+
+
+def npumux(*arguments):
+    """Run a command to its end."""
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+
+
+class Daemon:
+    """`npumux serve` on free ports, from the moment that it serves until the block ends."""
+
+    def __init__(self, *arguments):
+        self._arguments = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0", *arguments]
+
+    def __enter__(self):
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name, "log")
+        with self._log.open("wb") as log:
+            command = [*COMMAND, "serve", *map(str, self._arguments)]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+        try:
+            serving = self.wait_for_log(r"serving gRPC on (.+), metrics on (\S+)")
+        except BaseException:
+            self.process.kill()
+            raise
+        self.address, self.metrics_address = serving.groups()
+        return self
+
+    def __exit__(self, failure, *_):
+        self.process.send_signal(signal.SIGTERM)
+        try:
+            self.process.wait(20)
+        finally:
+            self.process.kill()
+            log = self.log
+            self._folder.cleanup()
+        if failure:
+            print(log)
+        else:
+            assert "Traceback" not in log, log
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_for_log(self, pattern):
+        def found():
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.log)
+            assert match or not ended, self.log
+            return match
+
+        return wait_for(found)
+
+    def samples(self):
+        with _NO_PROXY.open(f"http://{self.metrics_address}/metrics", timeout=10) as reply:
+            families = text_string_to_metric_families(reply.read().decode())
+            return [sample for family in families for sample in family.samples]
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        wanted = {(key, str(value)) for key, value in labels.items()}
+        return sum(s.value for s in self.samples() if s.name == name and wanted <= s.labels.items())
