@@ -1,0 +1,31 @@
+"""The child that SimulatorProcess starts. It prints one line: that it is ready, or why not."""
+
+import json
+import logging
+import socket
+import sys
+from pathlib import Path
+
+from npumux.core.errors import NpumuxError
+from npumux.simulator.process import READY
+from npumux.simulator.server import serve
+from npumux.simulator.settings import Settings
+
+
+def main(listener_fd: str, settings_json: str) -> None:
+    logging.basicConfig(format="simulator: %(message)s")
+    fields = json.loads(settings_json)
+    fields["flash"] = fields["flash"] and Path(fields["flash"])
+    try:
+        serve(
+            Settings(**fields),
+            socket.socket(fileno=int(listener_fd)),
+            on_ready=lambda rack: print(READY, flush=True),
+            lifeline=sys.stdin.fileno(),
+        )
+    except NpumuxError as error:
+        print(error, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,61 @@
+"""Runs the ONNX graph of a packed NEF in place of NPU code."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from npumux.core.tensors import TensorSpec
+from npumux.formats.layouts import TensorCodec
+
+
+def open_session(onnx: bytes) -> Any:
+    """An ONNX Runtime session that uses the calling thread only, and reads no files."""
+    import onnxruntime  # slow to import, and real NEFs never need it
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4  # its errors are raised too
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", os.devnull
+    )
+    return onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
+
+
+class Graph:
+    """Takes and gives what an NPU would: quantised tensors in the chip's layouts."""
+
+    def __init__(
+        self,
+        onnx: bytes,
+        inputs: Sequence[tuple[TensorSpec, TensorCodec]],
+        outputs: Sequence[tuple[TensorSpec, TensorCodec]],
+    ) -> None:
+        self._onnx = onnx
+        self._inputs = inputs
+        self._outputs = outputs
+
+    @cached_property
+    def _session(self) -> Any:
+        return open_session(self._onnx)
+
+    def warm_up(self) -> bytes:
+        return self.run([b""] * len(self._inputs))
+
+    def run(self, payloads: Sequence[bytes]) -> bytes:
+        feeds = {}
+        for (spec, codec), payload in zip(self._inputs, payloads, strict=True):
+            # The firmware does not compare a payload's length with the model's.
+            raw = np.frombuffer(payload.ljust(codec.size_bytes, b"\0"), np.uint8)
+            feeds[spec.name] = np.empty(spec.shape or (), np.float32)
+            codec.decode_into(raw, feeds[spec.name])
+        answers = self._session.run([spec.name for spec, _ in self._outputs], feeds)
+        memory = np.empty(sum(codec.size_bytes for _, codec in self._outputs), np.uint8)
+        start = 0
+        for (_, codec), values in zip(self._outputs, answers, strict=True):
+            codec.encode_into(values, memory[start:])
+            start += codec.size_bytes
+        return memory.tobytes()

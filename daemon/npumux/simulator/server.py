@@ -1,0 +1,176 @@
+"""Serves simulated dongles over TCP. The only part of the simulator with sockets and timers."""
+
+import asyncio
+import logging
+import math
+import signal
+import socket
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import cast
+
+import uvloop
+
+from npumux.core.errors import BadSetup
+from npumux.formats.nef import read_nef
+from npumux.simulator.board import Board
+from npumux.simulator.conversation import Conversation
+from npumux.simulator.rack import Rack
+from npumux.simulator.settings import Settings
+from npumux.simulator.spec import DEFAULT_FRAME_MS, DongleSpec
+from npumux.simulator.transfers import Transfers
+from npumux.usb.usbip import ProtocolError
+
+log = logging.getLogger(__name__)
+
+MOST_CONNECTIONS = 512
+REQUEST_TIMEOUT_S = 10.0
+
+
+def serve(
+    settings: Settings,
+    listener: socket.socket,
+    on_ready: Callable[[Rack], None],
+    lifeline: int | None = None,
+) -> None:
+    """Run until SIGINT or SIGTERM, or until the file descriptor `lifeline` reaches its end."""
+    uvloop.run(_Server(settings).run(listener, on_ready, lifeline))
+
+
+class _Server:
+    def __init__(self, settings: Settings) -> None:
+        specs = settings.specs()
+        frame_ms = DEFAULT_FRAME_MS if settings.frame_ms is None else settings.frame_ms
+        flash = _read_flash(settings)
+        # A thread for each dongle, made on demand, so that no graph waits for another dongle's.
+        self._graph_threads = ThreadPoolExecutor(len(specs), "graph")
+        boards = [
+            Board(spec, frame_ms / 1000, flash.get(spec.chip.name), partial(self._offload, spec))
+            for spec in specs
+        ]
+        self.rack = Rack(boards, settings.bus_mb_s, time.monotonic)
+        self.imports: dict[str, Transfers] = {}
+        self.peers: set[_Peer] = set()
+
+    async def run(
+        self, listener: socket.socket, on_ready: Callable[[Rack], None], lifeline: int | None
+    ) -> None:
+        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, stop.set)
+        if lifeline is not None:
+            loop.add_reader(lifeline, stop.set)
+        server = await loop.create_server(lambda: _Peer(self), sock=listener, backlog=256)
+        try:
+            on_ready(self.rack)
+            await stop.wait()
+        finally:
+            server.close()
+            for peer in list(self.peers):
+                peer.transport.abort()
+            self._graph_threads.shutdown(cancel_futures=True)
+
+    def wake_peers(self) -> None:
+        for peer in list(self.peers):
+            if peer.conversation.dongle:
+                peer.pump()
+
+    def _wake_host_of(self, spec: DongleSpec) -> None:
+        for peer in list(self.peers):
+            if (dongle := peer.conversation.dongle) and dongle.board.spec is spec:
+                peer.pump()
+
+    def _offload(self, spec: DongleSpec, compute: Callable[[], bytes]) -> Future[bytes]:
+        loop = asyncio.get_running_loop()
+
+        def on_done(_: Future[bytes]) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(self._wake_host_of, spec)
+
+        future = self._graph_threads.submit(compute)
+        future.add_done_callback(on_done)
+        return future
+
+
+class _Peer(asyncio.Protocol):
+    transport: asyncio.Transport
+
+    def __init__(self, server: _Server) -> None:
+        self.conversation = Conversation(server.rack, server.imports)
+        self._server = server
+        self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._server.peers.add(self)
+        self._impatience = self._loop.call_later(REQUEST_TIMEOUT_S, self.transport.abort)
+        if len(self._server.peers) > MOST_CONNECTIONS:
+            self.transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        had_dongle = self.conversation.dongle
+        try:
+            self.conversation.receive(data)
+        except ProtocolError as error:
+            log.warning("dropped a connection: %s", error)
+            self.transport.abort()
+            return
+        if not had_dongle:
+            if self.conversation.dongle:
+                self._impatience.cancel()
+            elif self.conversation.finished:
+                self._server.wake_peers()  # a fault may have changed their dongles
+        self.pump()
+
+    def eof_received(self) -> None:
+        self.conversation.hang_up()  # before the peer sees the close, and imports again
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.conversation.hang_up()
+        self._server.peers.discard(self)
+        self._impatience.cancel()
+        if self._timer:
+            self._timer.cancel()
+
+    def pause_writing(self) -> None:
+        self.transport.pause_reading()  # a peer that reads no answers gets to ask nothing more
+
+    def resume_writing(self) -> None:
+        self.transport.resume_reading()
+
+    def pump(self) -> None:
+        if self.transport.is_closing():
+            return
+        if output := self.conversation.advance():
+            self.transport.writelines(output)
+        if self.conversation.finished:
+            self.transport.close()
+        elif (due := self.conversation.next_event) < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            # Timers count whole milliseconds. Rounding down would spin until the event is due.
+            delay_ms = max(1, math.ceil((due - time.monotonic()) * 1000))
+            self._timer, self._timer_at = self._loop.call_later(delay_ms / 1000, self._ring), due
+
+    def _ring(self) -> None:
+        self._timer, self._timer_at = None, math.inf
+        self.pump()
+
+
+def _read_flash(settings: Settings) -> dict[str, bytes]:
+    """The NEF to put in flash, under the name of the chip that it is for."""
+    if settings.flash is None:
+        return {}
+    try:
+        nef = settings.flash.read_bytes()
+    except OSError as error:
+        raise BadSetup(f"cannot read {settings.flash}: {error.strerror}") from error
+    target = read_nef(nef).artifact.target
+    if all(spec.chip.name != target for spec in settings.specs()):
+        raise BadSetup(f"{settings.flash} is for a {target}, and no simulated dongle is one")
+    return {target: nef}
