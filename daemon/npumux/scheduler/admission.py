@@ -20,6 +20,10 @@ class _Holding:
     requests: dict[Request, None] = field(default_factory=dict)
     size_bytes: int = 0
 
+    @property
+    def newest(self) -> Request:
+        return next(reversed(self.requests))
+
 
 class Admission:
     """Counts requests from acceptance to outcome. When full, whoever holds the most gives way."""
@@ -83,9 +87,8 @@ class Admission:
         return sum(holding.size_bytes for holding in self._holdings[name].values())
 
     def _loser(self, name: str, newcomer: Request, size: Callable[[_Holding], int]) -> Request:
+        """The newest request of the largest holder. Work that has started is never thrown away."""
+        holdings = (h for h in self._holdings[name].values() if h.newest.started_at is None)
         # A tie goes against the newcomer: swapping equals would only add churn.
-        largest = max(
-            self._holdings[name].values(), key=lambda h: (size(h), newcomer in h.requests)
-        )
-        unstarted = (r for r in reversed(largest.requests) if r.started_at is None)
-        return next(unstarted, newcomer)
+        largest = max(holdings, key=lambda h: (size(h), h.newest is newcomer), default=None)
+        return largest.newest if largest else newcomer

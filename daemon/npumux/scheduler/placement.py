@@ -116,22 +116,24 @@ class _Board:
                 yield holding.engine_id, self._neediest(holding)
 
     def meet_minimums(self) -> Iterator[Move]:
-        """Every artifact gets its minimum, and one dongle if another has two."""
+        """Every artifact gets its minimum, and at least one dongle, from those that have more."""
         for claim in self._by_longest_wait():
             if self._replicas[claim.digest] < max(1, claim.minimum):
                 for holding, donor in self._donors(claim):
-                    floor = donor.minimum if claim.minimum else max(1, donor.minimum)
-                    if self._replicas[donor.digest] > max(floor, self._replicas[claim.digest] > 0):
+                    if self._replicas[donor.digest] > max(1, donor.minimum):
                         yield holding.engine_id, claim.digest
 
     def take_turns(self) -> Iterator[Move]:
+        """Rather than let a request starve, even a minimum lends a dongle for a turn."""
         for claim in self._by_longest_wait():
-            if self._replicas[claim.digest] or claim.demand.asked_at <= claim.demand.held_at:
+            replicas = self._replicas[claim.digest]
+            starves = not replicas and claim.demand.asked_at > claim.demand.held_at
+            if not (starves or replicas < claim.minimum):
                 continue
-            for holding, donor in self._donors(claim):
-                # Minimums that cannot all be met are shared out in turns as well.
-                may_go = claim.minimum or self._replicas[donor.digest] > donor.minimum
-                if may_go and holding.has_stayed(SLICE_S, SLICE_SWITCHES, self._now):
+            donors = self._donors(claim)
+            spare = [pair for pair in donors if self._replicas[pair[1].digest] > pair[1].minimum]
+            for holding, _ in spare or (donors if starves else ()):
+                if holding.has_stayed(SLICE_S, SLICE_SWITCHES, self._now):
                     yield holding.engine_id, claim.digest
 
     def follow_demand(self) -> Iterator[Move]:
@@ -184,10 +186,11 @@ class _Board:
             and not donor.on_trial
         ]
 
-        def loss(pair: tuple[Holding, Claim]) -> tuple[bool, float, float]:
+        def loss(pair: tuple[Holding, Claim]) -> tuple[bool, bool, bool, float]:
             holding, donor = pair
             replicas = self._replicas[donor.digest]
-            return replicas == 1, round(donor.demand.busy / replicas, 1), holding.settled_at or 0.0
+            in_use = donor.demand.busy > SPARE_BUSY * replicas
+            return replicas <= donor.minimum, replicas == 1, in_use, holding.settled_at or 0.0
 
         return sorted(donors, key=loss)
 
