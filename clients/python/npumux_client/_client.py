@@ -1,6 +1,7 @@
 """The blocking client."""
 
 import queue
+import sys
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
@@ -156,7 +157,8 @@ class Client:
             with translating_errors(self.address):
                 yield from map(call.decode, stream)
         finally:
-            stream.cancel()
+            if not sys.is_finalizing():  # as in `_stream`
+                stream.cancel()
 
     def _timeout_s(self, timeout_s: float | None) -> float:
         return self.timeout_s if timeout_s is None else timeout_s
@@ -205,10 +207,11 @@ class Client:
                     yield outcome
             pipeline.finish()
         finally:
-            closed.set()
-            free_slots.release()
-            stream.cancel()
-            receiver.join(pipeline.patience_s)
+            if not sys.is_finalizing():  # by then the threads are frozen, maybe holding locks
+                closed.set()
+                free_slots.release()
+                stream.cancel()
+                receiver.join(pipeline.patience_s)
 
 
 def _next_reply(

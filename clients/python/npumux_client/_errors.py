@@ -54,8 +54,10 @@ _CLASSES = {subclass.code: subclass for subclass in ClientError.__subclasses__()
 # grpcio gives its own failures the same status as the daemon's, so only the words tell them apart.
 _NO_CONNECTION = re.compile(
     r"failed to connect|connections to all backends failing|DNS resolution failed|errors resolving"
-    r"|(Stream removed \()?(Socket closed|recvmsg|sendmsg|Cancelling all calls)"
+    r"|empty address list|(Stream removed \()?(Socket closed|recvmsg|sendmsg|Cancelling all calls)"
 )
+# When a write fails, grpc.aio may put this in the place of the status that was about to arrive.
+_FAILED_WRITE = "Internal error from Core"
 _STREAM_FAILURE = re.compile(r"(?P<code>[A-Z_]+): (\[\d*\] )?(?P<cause>.*)", re.DOTALL)
 
 
@@ -69,6 +71,12 @@ def translating_errors(address: str) -> Iterator[None]:
             cause = (
                 f"no npumux daemon answers at {address}; "
                 "start one with `npumux serve`, or check the address"
+            )
+        elif code is StatusCode.INTERNAL and cause == _FAILED_WRITE:
+            code = StatusCode.UNAVAILABLE
+            cause = (
+                f"the stream to {address} broke while sending; "
+                "the daemon has stopped, or a request was over its size limit"
             )
         raise _error(code, cause) from error
 

@@ -40,6 +40,8 @@ def connect(server: str) -> Iterator["Client"]:
             yield client
     except ClientError as error:
         raise click.ClickException(plain(error)) from error
+    except UnicodeEncodeError as error:  # an argument may be any bytes, but a message holds text
+        raise click.ClickException(f"{error.object!r} is not {error.encoding} text") from error
 
 
 def json_value(value: object) -> Any:
