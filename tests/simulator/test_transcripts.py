@@ -3,6 +3,9 @@
 The one mask is the tensor data of a good result, which is noise both there and here. Values that
 the recordings invent (heap tops, resize rounding, ignored node fields, the 0xEE in stale fields)
 are the simulator's too, and are compared. KN numbers are set from each recording's first line.
+
+One behaviour differs. A dongle in kl520_group_stalled never answers a job, whereas a simulated
+one that is hung follows the firmware, and reports an NPU timeout after 2 s.
 """
 
 import pytest
@@ -61,11 +64,15 @@ def replay(host, event):
         case "bulk_in":
             assert event["ep"] == host.dongle.program.endpoint_in
             urb = host.read_urb(event["requested"], timeout_s)
+            if event["status"] == TIMED_OUT and host.stats["hung"] and not urb.status:
+                assert word(urb.read[0], 12) == 103
+                return
             assert urb.status == {0: 0, TIMED_OUT: UNLINKED}[event["status"]]
             if not urb.status:
                 reply, expected = b"".join(urb.read), transcripts.payload(event)
                 end = tensors_start(expected)
-                assert (len(reply), reply[:end].hex()) == (len(expected), expected[:end].hex())
+                assert len(reply) == len(expected)
+                assert reply[:end] == expected[:end]
         case "reenumerate":
             assert host.transfers.gone
             host.reconnect()
@@ -80,6 +87,9 @@ def test_recorded_writes_get_the_recorded_replies(name):
     boards = [board_for(name, device) for device in meta["devices"]]
     rack = Rack(boards, 0, Clock())
     hosts = {port: Host(rack, port) for port in rack.ports()}
+    for device in meta["devices"]:
+        if device.get("never_answers_inference"):
+            rack.hang(device["dev"])
     for line, event in enumerate(events, start=2):
         if event["op"] == "enumerate":
             for seen in event["devices"]:

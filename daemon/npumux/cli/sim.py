@@ -1,6 +1,225 @@
+"""`npumux sim`: run simulated dongles, make models for them, and break them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
 import click
+
+from npumux.cli.connection import json_option
+from npumux.cli.terminal import note, print_json, print_table
+from npumux.core.address import Address
+from npumux.core.errors import BadSetup
+
+if TYPE_CHECKING:
+    from npumux.simulator.control import SimulatorControl
+    from npumux.simulator.rack import Rack
+
+DEFAULT_ADDRESS = "127.0.0.1:3240"
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_port_argument = click.argument("port", metavar="PORT_PATH")
+_ports_argument = click.argument("ports", metavar="PORT_PATH...", nargs=-1, required=True)
+
+
+def _connect(context: click.Context, parameter: click.Parameter, text: str) -> "SimulatorControl":
+    from npumux.simulator.control import SimulatorControl
+
+    return SimulatorControl(Address.parse(text))
+
+
+_simulator_option = click.option(
+    "--server",
+    "simulator",
+    metavar="HOST:PORT",
+    default=DEFAULT_ADDRESS,
+    show_default=True,
+    callback=_connect,
+    help="The simulator's address.",
+)
 
 
 @click.group()
 def sim() -> None:
-    """Simulate dongles."""
+    """Simulate Kneron dongles, and their faults."""
+
+
+@sim.command()
+@click.argument("dongles")
+@click.option("--listen", metavar="HOST:PORT", default=DEFAULT_ADDRESS, show_default=True)
+@click.option("--frame-ms", type=float, metavar="MS", help="NPU time for a job.  [default: 20]")
+@click.option(
+    "--bus-mb-s",
+    type=float,
+    metavar="N",
+    help="Bandwidth that a bus's dongles share; 0 for no limit.  "
+    "[default: 40 on USB 2, 400 on USB 3]",
+)
+@click.option("--usb-boot", is_flag=True, help="Start as loaders that wait for firmware.")
+@click.option("--flash", type=_FILE, metavar="FILE.nef", help="A model to have in flash.")
+def run(
+    dongles: str,
+    listen: str,
+    frame_ms: float | None,
+    bus_mb_s: float | None,
+    usb_boot: bool,
+    flash: Path | None,
+) -> None:
+    """Serve DONGLES over USB/IP until interrupted.
+
+    DONGLES is a list such as kl520:4,kl720:2. Dongle k is at port path 1-k, unless it names
+    another, as in kl720@2-1.4. Options follow: +usb2, +unplugged, +usbboot, +old, +recovery, +plus2.
+    """
+    from npumux.simulator.server import serve
+    from npumux.simulator.settings import Settings, listen_at
+
+    settings, address = (
+        Settings(dongles, frame_ms, bus_mb_s, usb_boot, flash),
+        Address.parse(listen),
+    )
+    with listen_at(address) as listener:
+        address = Address(address.host, listener.getsockname()[1])
+
+        def announce(rack: "Rack") -> None:
+            note(f"Simulating dongles at {', '.join(rack.ports())}")
+            note(f"Use them with: npumux serve --usbip {address}")
+
+        serve(settings, listener, announce)
+
+
+@sim.command()
+@click.argument("model", type=_FILE, metavar="MODEL.onnx")
+@click.option("--chip", required=True, help="kl520, kl720, kl630 or kl730.")
+@click.option(
+    "--calibrate",
+    type=_FILE,
+    required=True,
+    metavar="SAMPLES.npy",
+    help="Typical inputs along the first axis. For several inputs, a .npz by input name.",
+)
+@click.option("--model-id", type=int, default=1, show_default=True)
+@click.option("-o", "--output", type=_FILE, required=True, metavar="MODEL.nef")
+def pack(model: Path, chip: str, calibrate: Path, model_id: int, output: Path) -> None:
+    """Make a NEF that simulated dongles really compute. It runs on no real dongle."""
+    from npumux.simulator import pack as packing
+
+    nef = packing.pack(model, chip, packing.read_samples(calibrate), model_id=model_id)
+    try:
+        if output.exists() and any(output.samefile(source) for source in (model, calibrate)):
+            raise BadSetup(f"{output} is an input of this command; choose another output")
+        output.write_bytes(nef)
+    except OSError as error:
+        raise BadSetup(f"cannot write {output}: {error.strerror}") from error
+    note(f"Wrote {output}, for simulated {chip.upper()} dongles")
+
+
+@sim.command()
+@_ports_argument
+@_simulator_option
+def unplug(ports: tuple[str, ...], simulator: "SimulatorControl") -> None:
+    """Pull dongles out. Name several to drop a hub."""
+    for port in _all_known(simulator, ports):
+        simulator.unplug(port)
+
+
+@sim.command()
+@_ports_argument
+@click.option("--serial", help="Move the dongle with this serial to the port.")
+@_simulator_option
+def plug(ports: tuple[str, ...], serial: str | None, simulator: "SimulatorControl") -> None:
+    """Plug dongles back in."""
+    if serial and len(ports) > 1:
+        raise click.UsageError("--serial names one dongle, so give one port")
+    for port in ports if serial else _all_known(simulator, ports):
+        simulator.plug(port, serial)
+
+
+@sim.command()
+@_port_argument
+@_simulator_option
+def reset(port: str, simulator: "SimulatorControl") -> None:
+    """Make a dongle reboot by itself."""
+    simulator.reset(port)
+
+
+@sim.command()
+@_port_argument
+@_simulator_option
+def hang(port: str, simulator: "SimulatorControl") -> None:
+    """Stop a dongle's NPU until it reboots."""
+    simulator.hang(port)
+
+
+@sim.command()
+@_port_argument
+@click.option("--frame-ms", type=float, required=True, metavar="MS")
+@_simulator_option
+def slow(port: str, frame_ms: float, simulator: "SimulatorControl") -> None:
+    """Change a dongle's NPU time."""
+    simulator.slow(port, frame_ms)
+
+
+@sim.command()
+@_port_argument
+@click.option("--kind", type=click.Choice(["magic", "number", "nodes"]), help="By default in turn.")
+@_simulator_option
+def garble(
+    port: str, kind: Literal["magic", "number", "nodes"] | None, simulator: "SimulatorControl"
+) -> None:
+    """Make a dongle's next result malformed."""
+    simulator.garble(port, kind)
+
+
+@sim.command()
+@_port_argument
+@click.option("--direction", type=click.Choice(["in", "out"]), default="in", show_default=True)
+@_simulator_option
+def short(port: str, direction: Literal["in", "out"], simulator: "SimulatorControl") -> None:
+    """Cut short the next result (in) or payload (out)."""
+    simulator.short(port, direction)
+
+
+@sim.command()
+@_port_argument
+@click.option("--lasting", is_flag=True, help="Until it is unplugged, whatever the reboots.")
+@_simulator_option
+def corrupt(port: str, lasting: bool, simulator: "SimulatorControl") -> None:
+    """Make a dongle give wrong answers until it reboots."""
+    simulator.corrupt(port, lasting)
+
+
+@sim.command()
+@_port_argument
+@click.argument("byte", type=int, required=False)
+@_simulator_option
+def poison(port: str, byte: int | None, simulator: "SimulatorControl") -> None:
+    """Make payloads that start with BYTE hang a dongle. No BYTE ends it."""
+    simulator.poison(port, byte)
+
+
+@sim.command()
+@click.argument("ports", metavar="[PORT_PATH]...", nargs=-1)
+@json_option
+@_simulator_option
+def stats(ports: tuple[str, ...], as_json: bool, simulator: "SimulatorControl") -> None:
+    """Show what each dongle has been through."""
+    dongles = [simulator.stats(port) for port in ports or simulator.ports()]
+    if as_json:
+        print_json(dongles)
+        return
+    rows = [
+        [
+            *(d["port"], d["chip"], d["serial"], d["state"]),
+            *(d["boots"], d["model_loads"], d["jobs_run"], d["most_jobs_held"]),
+            None if d["checksum"] is None else f"{d['checksum']:08X}",
+            "; ".join([name for name in ("wedged", "hung") if d[name]] + d["damage"]),
+        ]
+        for d in dongles
+    ]
+    print_table(["PORT", "CHIP", "SERIAL", "STATE", "BOOTS", "LOADS", "JOBS", "HELD", "CHECKSUM", "TROUBLE"], rows)
+
+
+def _all_known(simulator: "SimulatorControl", ports: tuple[str, ...]) -> tuple[str, ...]:
+    """Fails before anything is done, so that a slip does not leave half a hub changed."""
+    for port in ports:
+        simulator.stats(port)
+    return ports

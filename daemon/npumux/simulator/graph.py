@@ -15,7 +15,6 @@ def open_session(onnx: bytes) -> Any:
     """An ONNX Runtime session that uses the calling thread only, and reads no files."""
     import onnxruntime  # slow to import, and real NEFs never need it
 
-    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4  # its errors are raised too
