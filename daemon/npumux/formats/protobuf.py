@@ -14,17 +14,18 @@ from google.protobuf.message import DecodeError
 
 from npumux.formats.files import damaged
 
-WHOLE_BYTES = 4096  # a field of up to this size is kept without a look inside
-BULK_BYTES = 16384  # a field that may hold weights is dropped above this size
-MAX_KEPT_BYTES = 128 << 20
+SMALL_BYTES = 16384  # a field of up to this size is kept without a look inside
+MAX_KEPT_BYTES = 256 << 20
 MAX_FIELDS = 1_000_000
 MAX_DEPTH = 64
 
 VARINT, LENGTH_DELIMITED = 0, 2
 FIXED_BYTES = {1: 8, 5: 4}  # by wire type
 
-# For each message, its fields by number: "type name", "repeated type name", and either of those
-# after "bulk" if the field may hold weights.
+# For each message, its fields by number, as "type name" after any of these marks:
+#   repeated  as in a .proto file
+#   bulk      it may hold weights, and is dropped unless it is small
+#   final     in a message that is not small, it and all that follows it are dropped
 Messages = Mapping[str, Mapping[int, str]]
 
 
@@ -39,7 +40,7 @@ class Schema:
         file = descriptor_pb2.FileDescriptorProto(
             name="schema.proto", syntax="editions", edition=descriptor_pb2.EDITION_2023
         )
-        self.bulk: set[str] = set()
+        self._marks: dict[str, list[str]] = {}
         for message_name, fields in messages.items():
             message = file.message_type.add(name=message_name)
             for number, declaration in fields.items():
@@ -50,8 +51,7 @@ class Schema:
                 else:
                     field.type = getattr(field, f"TYPE_{kind.upper()}")
                 field.label = field.LABEL_REPEATED if "repeated" in marks else field.LABEL_OPTIONAL
-                if "bulk" in marks:
-                    self.bulk.add(f"{message_name}.{name}")
+                self._marks[f"{message_name}.{name}"] = marks
         pool = descriptor_pool.DescriptorPool()
         pool.Add(file)
         self._root = pool.FindMessageTypeByName(next(iter(messages)))
@@ -59,7 +59,7 @@ class Schema:
     def read(self, file: BufferedReader, start: int, size_bytes: int) -> Any:
         """The root message that fills this stretch of the file, less its weights."""
         file.seek(start)
-        kept = _Skimmer(file, self.bulk).skim(self._root, start + size_bytes, depth=0)
+        kept = _Skimmer(file, self._marks).skim(self._root, start + size_bytes, depth=0)
         try:
             return message_factory.GetMessageClass(self._root).FromString(bytes(kept))
         except (DecodeError, UnicodeDecodeError):
@@ -67,9 +67,9 @@ class Schema:
 
 
 class _Skimmer:
-    def __init__(self, file: BufferedReader, bulk: set[str]) -> None:
+    def __init__(self, file: BufferedReader, marks: Mapping[str, list[str]]) -> None:
         self._file = file
-        self._bulk = bulk
+        self._marks = marks
         self._fields = 0
         self._kept_bytes = 0
 
@@ -82,6 +82,9 @@ class _Skimmer:
                 raise damaged("its graph has more parts, or deeper ones, than any model's")
             key = self._varint()
             field = message.fields_by_number.get(key >> 3) if key < 2**32 else None
+            if field and "final" in self._marks[field.full_name]:
+                self._file.seek(end)
+                break
             value = self._value(key, field, end, depth)
             if field and value is not None:
                 kept += _encode_varint(key) + value
@@ -101,10 +104,10 @@ class _Skimmer:
         size = self._varint()
         if size > end - self._file.tell():
             raise damaged("its graph is cut short")
-        if field is None or (size > BULK_BYTES and field.full_name in self._bulk):
+        if field is None or (size > SMALL_BYTES and "bulk" in self._marks[field.full_name]):
             self._file.seek(size, os.SEEK_CUR)
             return None
-        if field.message_type and size > WHOLE_BYTES:
+        if field.message_type and size > SMALL_BYTES:
             inner = self.skim(field.message_type, self._file.tell() + size, depth + 1)
             return _encode_varint(len(inner)) + inner
         return _encode_varint(size) + self._take(size)

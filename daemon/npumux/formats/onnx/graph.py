@@ -39,7 +39,11 @@ SCHEMA = Schema(
             3: "int64 integer",
             5: "Tensor tensor",
             6: "Graph graph",
-            8: "bulk repeated int64 integers",
+            # A forest of decision trees has millions of these, each a field of its own. An
+            # attribute holds one kind of value, so nothing is lost by stopping at the first.
+            7: "final repeated float floats",
+            8: "final repeated int64 integers",
+            9: "final repeated bytes strings",
             10: "repeated Tensor tensors",
             11: "repeated Graph graphs",
         },

@@ -11,7 +11,7 @@ from npumux.core.tensors import Affine, Array
 from npumux.formats.files import open_model, size_bytes
 from npumux.formats.onnx.external import extent
 from npumux.formats.onnx.graph import DTYPES, type_name
-from npumux.formats.protobuf import BULK_BYTES
+from npumux.formats.protobuf import SMALL_BYTES
 
 QUANTISE, DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
 UINT8 = 2
@@ -82,7 +82,7 @@ class Quantisers:
             return None
         dtype = np.dtype(DTYPES[tensor.data_type]).newbyteorder("<")
         size = math.prod(tensor.dims[:8]) * dtype.itemsize
-        if not 0 < size <= BULK_BYTES:
+        if not 0 < size <= SMALL_BYTES:
             return None
         if place := extent(tensor):
             with open_model(self._folder / place.location) as file:
