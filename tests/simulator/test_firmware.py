@@ -7,6 +7,7 @@ from npumux.usb import usbip
 from tests.simulator.host import (
     FRAME_S,
     MARKER,
+    STUBS,
     Host,
     command,
     data_header,
@@ -291,6 +292,18 @@ class TestModels:
     def test_a_result_larger_than_its_buffer_spoils_later_answers(self):
         host = Host.of("kl520").prepare(result_bytes=10240)
         assert host.infer() != host.infer()
+
+    @pytest.mark.parametrize("chip", STUBS)
+    def test_a_model_in_flash_runs_as_if_it_had_been_sent(self, chip):
+        host, sent = Host.of(chip, flash=stub(chip)), Host.of(chip).prepare()
+        assert host.ask(0xA07) == words(0)
+        assert host.control(0x82, queue_word(3, 512_000), queue_word(3, 512_000))
+        assert host.infer(model_id=sent.model.model_id) == sent.infer()
+
+    def test_a_kl730_takes_buffers_beyond_eight(self):
+        host = Host.of("kl730").prepare(inputs=8, results=8)
+        assert host.control(0x86, 4, 2)
+        assert fill(host) == 22
 
     def test_an_empty_flash_cannot_be_loaded(self, host):
         assert host.ask(0xA07) == words(104)

@@ -94,6 +94,14 @@ def test_several_inputs_are_calibrated_by_name(tmp_path, chip):
         pack(path, "kl520", {"a": a, "b": b})
 
 
+def test_the_older_kl730_framing_carries_the_same_values(tmp_path):
+    samples = np.random.default_rng(3).normal(size=(2, 4))
+    nef = pack(classifier(tmp_path, (4,)), "kl730", samples)
+    new, old = (Host.of(spec).prepare(nef).infer(b"\1\2\3\4") for spec in ("kl730", "kl730+plus2"))
+    assert any(new[-32:-22])
+    assert old[2592 : 2592 + 160 : 16] == new[-32:-22]
+
+
 def test_a_file_packed_in_version_1_still_runs():
     host = Host.of("kl520").prepare((DATA / "packed" / "negate_v1.nef").read_bytes())
     values = np.array([[-1, -0.5, 0.25, 1]])

@@ -67,7 +67,8 @@ def run(
     """Serve DONGLES over USB/IP until interrupted.
 
     DONGLES is a list such as kl520:4,kl720:2. Dongle k is at port path 1-k, unless it names
-    another, as in kl720@2-1.4. Options follow: +usb2, +unplugged, +usbboot, +old, +recovery, +plus2.
+    another, as in kl720@2-1.4. Options follow it: +usb2, +unplugged, +usbboot, +old, +recovery
+    or +plus2.
     """
     from npumux.simulator.server import serve
     from npumux.simulator.settings import Settings, listen_at
@@ -206,16 +207,17 @@ def stats(ports: tuple[str, ...], as_json: bool, simulator: "SimulatorControl") 
     if as_json:
         print_json(dongles)
         return
+    columns = "port", "chip", "serial", "state", "boots", "model_loads", "jobs_run"
     rows = [
         [
-            *(d["port"], d["chip"], d["serial"], d["state"]),
-            *(d["boots"], d["model_loads"], d["jobs_run"], d["most_jobs_held"]),
-            None if d["checksum"] is None else f"{d['checksum']:08X}",
-            "; ".join([name for name in ("wedged", "hung") if d[name]] + d["damage"]),
+            *(dongle[column] for column in columns),
+            None if dongle["checksum"] is None else f"{dongle['checksum']:08X}",
+            "; ".join([name for name in ("wedged", "hung") if dongle[name]] + dongle["damage"]),
         ]
-        for d in dongles
+        for dongle in dongles
     ]
-    print_table(["PORT", "CHIP", "SERIAL", "STATE", "BOOTS", "LOADS", "JOBS", "HELD", "CHECKSUM", "TROUBLE"], rows)
+    headings = [name.upper().replace("_", " ") for name in (*columns, "checksum", "trouble")]
+    print_table(headings, rows)
 
 
 def _all_known(simulator: "SimulatorControl", ports: tuple[str, ...]) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import struct
 
+from npumux.simulator.board import Board
 from npumux.simulator.chips import COMMAND_MAGIC, END_MARKER, KL520, MIB
 from npumux.simulator.program import Exit, Program, Receive, Reply, Thread, read_words, words
 
@@ -18,9 +19,9 @@ class UsbLoader(Program):
 
     state = "loader"
 
-    @property
-    def bcd_device(self) -> int:  # type: ignore[override]
-        return 0x0603 if self.chip.runs_linux else 0x00BF
+    def __init__(self, board: Board, now: float) -> None:
+        super().__init__(board, now)
+        self.bcd_device = 0x0603 if self.chip.runs_linux else 0x00BF
 
     def run(self) -> Thread:
         while True:
@@ -44,15 +45,14 @@ class RecoveryLoader(Program):
     _WRITE, _JUMP = 2, 0x1005
 
     def run(self) -> Thread:
-        written = set()
+        written: set[int] = set()
         while True:
             message = yield Receive(MIB)
             if len(message) < 16 or not message.startswith(OLD_MAGIC):
                 continue
             crc, command, address, length = struct.unpack_from("<H3I", message, 2)
-            intact = len(message) == 16 + length and crc == _crc16(
-                message[4:][: (length + 12) % 65536]
-            )
+            covered = message[4:][: (length + 12) % 65536]
+            intact = len(message) == 16 + length and crc == _crc16(covered)
             if command == self._WRITE:
                 if intact and len(written) < 256:
                     written.add(address)

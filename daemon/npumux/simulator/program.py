@@ -9,7 +9,7 @@ import struct
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from npumux.simulator.board import Board
@@ -18,7 +18,7 @@ from npumux.simulator.chips import END_MARKER, KL520
 REPLY_TIMEOUT_S = 2.0
 
 
-class Request:
+class Request(IntEnum):
     """Vendor control requests."""
 
     RESET_QUEUES = 0x80
@@ -47,7 +47,7 @@ class Receive(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """Waits for the host to read `data`. Raises TimeoutError if it does not."""
+    """Waits for the host to read `data`. If it does not, the thread starts over."""
 
     data: bytes
 
@@ -115,12 +115,12 @@ class Program:
             self.now = self._deadline
             if self._reply:
                 self.outgoing.remove(self._reply)
-                self._resume(None)
+                self._restart()
             else:
                 self._resume(self._take_message())
         self.now = now
         if isinstance(self._step, Until) and self._step.ready():
-            self._resume(b"")
+            self._resume()
 
     def write(self, packets: bytes, *, short: bool) -> None:
         """Take packets from the OUT endpoint. `short` says whether the last one is."""
@@ -132,7 +132,7 @@ class Program:
     def finish_sending(self) -> None:
         """The host has read all of the first outgoing message."""
         if self.outgoing.popleft() is self._reply:
-            self._resume(b"")
+            self._resume()
 
     def control(self, request: int, value: int, index: int) -> bool:
         """Serve a vendor request. False stalls it."""
@@ -148,18 +148,11 @@ class Program:
         self._thread = self.run()
         self._wait_for(next(self._thread, None))
 
-    def _resume(self, message: bytes | None) -> None:
+    def _resume(self, message: bytes = b"") -> None:
         try:
-            timed_out = message is None
-            self._wait_for(
-                self._thread.throw(TimeoutError())
-                if timed_out
-                else self._thread.send(message or b"")
-            )
+            self._wait_for(self._thread.send(message))
         except StopIteration:
             self._wait_for(None)
-        except TimeoutError:  # the command is given up, and the thread waits for the next one
-            self._restart()
 
     def _wait_for(self, step: Receive | Reply | Until | None) -> None:
         self._step, self._reply, self._deadline = step, None, math.inf

@@ -112,7 +112,7 @@ def _strided_table(chip: Chip, nodes: Sequence[Node], size: int) -> bytes:
         name, shape, onnx, npu, radixes, scales, cursor = accumulate(
             map(len, parts), initial=cursor
         )
-        records += words(index, len(parts[0]) - 1, name, chip.layout_codes[node.layout.name])
+        records += words(index, len(parts[0]), name, chip.layout_codes[node.layout.name])
         records += words(len(node.layout.shape), _I32, shape, _U32, onnx, _U32, npu)
         records += words(node.quantisation.axis, len(parts[4]), _I8, radixes, _F32, scales)
         records += words(node.size_bytes, data_at)

@@ -180,8 +180,8 @@ class Connection:
                 self._changed.wait_for(lambda: not self._reading, PATIENCE_S)
             for number in numbers:
                 del self._transfers[number]
-            if self.is_cut:
-                self.cut()
+            if self.is_cut and not self._transfers:
+                self._socket.close()
 
     def _await(self, transfer: _Transfer, deadline: float) -> bool:
         """Whether the transfer was answered in time."""
@@ -212,13 +212,11 @@ class Connection:
         self._receive_into(memoryview(self._header), deadline)
         answer = UrbHeader.unpack(self._header)
         transfer = self._transfers.get(answer.number)
-        waiting = transfer is not None and transfer.status is None
         if answer.command == Command.UNLINKED:
-            if not waiting:  # the transfer ended first, and had its own answer
+            if not transfer or transfer.status is not None:  # it ended first, with its own answer
                 return
-            assert transfer
             status = usbip.UNLINKED
-        elif answer.command == Command.SUBMITTED and transfer and waiting:
+        elif answer.command == Command.SUBMITTED and transfer and transfer.status is None:
             if answer.length > len(transfer.buffer):
                 raise usbip.ProtocolError("more bytes than were asked for")
             if transfer.inbound:

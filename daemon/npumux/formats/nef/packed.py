@@ -6,7 +6,7 @@ Users keep these files, so a change to either needs a new version, and the old o
 
 import struct
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import flatbuffers
@@ -143,9 +143,7 @@ def _serialise(root: _Fields) -> bytes:
     return bytes(builder.Output())
 
 
-def _add(
-    builder: Any, value: str | bytes | np.ndarray[Any, Any] | Sequence[_Fields] | _Fields
-) -> Any:
+def _add(builder: Any, value: str | bytes | np.ndarray[Any, Any] | list[_Fields] | _Fields) -> Any:
     """Write a value that a table points to, and give its offset."""
     if isinstance(value, str):
         return builder.CreateString(value)
@@ -153,7 +151,7 @@ def _add(
         return builder.CreateByteVector(value)
     if isinstance(value, np.ndarray):
         return builder.CreateNumpyVector(value)
-    if isinstance(value, Sequence):
+    if isinstance(value, list):
         offsets = [_add(builder, table) for table in value]
         builder.StartVector(4, len(offsets), 4)
         for offset in reversed(offsets):
