@@ -1,7 +1,6 @@
 """The models that a dongle holds, what it reports of them, and what they answer."""
 
 import logging
-import random
 import struct
 import zlib
 from collections.abc import Sequence
@@ -9,6 +8,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+
+from numpy.random import PCG64
 
 from npumux.core.artifact import ModelInfo
 from npumux.core.errors import BadArtifact
@@ -52,7 +53,7 @@ class Model:
         seed = self.id
         for part in (*payloads, *(words(*record) for record in geometry)):
             seed = zlib.crc32(part, seed)
-        return random.Random(seed).randbytes(self.output_bytes)
+        return PCG64(seed).random_raw(-(-self.output_bytes // 8)).tobytes()[: self.output_bytes]
 
 
 @dataclass(frozen=True)
