@@ -109,12 +109,11 @@ class Connector:
         dongle.link.close()
         timeout_s = LINUX_RETURN_TIMEOUT_S if self._chip.linux else RETURN_TIMEOUT_S
         deadline = time.monotonic() + timeout_s
-        trouble: Exception = EngineFault(
-            f"USB {self._place}: the dongle has not come back from a restart", Fault.GONE
-        )
+        trouble: Exception = self._not_back(Fault.GONE)
         while not self._ports.stopping.wait(POLL_S) and time.monotonic() < deadline:
             port = self._ports.at(self._place)
             if port is None or port.enumeration == self._enumeration:
+                trouble = self._not_back(Fault.HUNG if port else Fault.GONE)
                 continue
             try:
                 return self._claim(port)
@@ -123,6 +122,9 @@ class Connector:
             except (EngineBlocked, EngineFault) as error:
                 trouble = error  # udev may not yet have set the new device's permissions
         raise trouble
+
+    def _not_back(self, reason: Fault) -> EngineFault:
+        return EngineFault(f"USB {self._place}: the dongle did not restart", reason)
 
     def _claim(self, port: Port) -> Dongle:
         product_id = port.device.idProduct
