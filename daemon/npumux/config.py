@@ -30,7 +30,10 @@ OFF = "off"
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = info.context or Path()
-    return folder / path.expanduser()
+    try:
+        return folder / path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path} names a user who has no home; write the path in full") from None
 
 
 def _address(text: str) -> str:

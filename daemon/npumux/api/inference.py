@@ -44,7 +44,7 @@ class InferenceService:
 
 
 class _Stream:
-    """Requests start as they come and are answered as they finish, so one never holds up another."""
+    """Requests start as they come and are answered as they finish, in any order."""
 
     def __init__(self, backstage: Backstage, context: Context) -> None:
         self._backstage = backstage

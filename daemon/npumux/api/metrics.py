@@ -66,7 +66,9 @@ class Metrics:
             totals.failed += 1
             totals.failed_s += time.monotonic() - request.accepted_at if request else 0.0
             return
-        assert request and request.started_at is not None and request.settled_at is not None
+        assert request is not None
+        assert request.started_at is not None
+        assert request.settled_at is not None
         queue_s = request.started_at - request.accepted_at
         compute_s = request.settled_at - request.started_at
         self._queue_s.labels(model.name).observe(queue_s)

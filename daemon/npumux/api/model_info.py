@@ -1,4 +1,4 @@
-"""npumux.v1.Pool: what a model is and how to feed it, by its name or by the engine that holds it."""
+"""npumux.v1.Pool: what a model is and how to feed it, by name or by engine."""
 
 import asyncio
 import json

@@ -134,6 +134,6 @@ def _unary(
             status = status_of(InvalidRequest(f"the message is not a {request_type.__name__}"))
         except Exception as error:
             status = status_of(error)
-        await context.abort(status.code, status.detail)
+        return await context.abort(status.code, status.detail)
 
     return handle

@@ -53,6 +53,7 @@ class Request:
         self.jobs: list[Job] = []
         self.waiting: deque[Job] = deque()
         self.unfinished = 0
+        self.generation = 0  # of the newest variant that has been given one of its jobs
         self.batch: list[Array] = []
         self.accepted_at = 0.0
         self.started_at: float | None = None
@@ -72,6 +73,10 @@ class Request:
         self.jobs = [Job(self, slice(start, stop)) for start, stop in pairwise(edges)]
         self.waiting.extend(self.jobs)
         self.unfinished = count
+
+    def outdated_jobs(self) -> list["Job"]:
+        """Those that ran before a reload, if others ran after it. An answer has one author."""
+        return [j for j in self.jobs if j.variant and j.variant.generation < self.generation]
 
     def outputs(self) -> Sequence[Array]:
         """The answer to a request that succeeded, with its rows in order."""

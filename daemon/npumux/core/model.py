@@ -31,6 +31,7 @@ class Variant:
     artifact: Artifact
     info: ModelInfo
     role: Role = Role.PRIMARY
+    generation: int = 0  # rises with each load, since two can serve side by side during a reload
 
 
 @dataclass(frozen=True)

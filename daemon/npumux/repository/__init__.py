@@ -95,7 +95,7 @@ class Repository:
         try:
             models = self._read(source)
             self._pool.scan()
-            self._pool.try_and_publish(name, models)
+            self._pool.roll_out(name, models)
         except BadArtifact as error:
             self._record_failure(name, error)
             kept = "; the version from before is still served" if name in self._loaded else ""

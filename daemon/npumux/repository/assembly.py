@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, count
 
 import numpy as np
 
@@ -13,16 +13,19 @@ from npumux.core.model import Batching, Model, Replicas, Role, Variant
 from npumux.core.tensors import DYNAMIC, Shape, TensorSpec
 from npumux.formats.views import model_names
 
+_generations = count(1)
+
 
 def assemble(
     settings: ModelSettings, version: int, artifacts: Sequence[tuple[Artifact, Role]]
 ) -> list[Model]:
     """One model, or one for each of a NEF's several."""
+    generation = next(_generations)
     groups: dict[str, list[Variant]] = {}
     # NEFs come first: theirs is the stricter interface, so it is the one that is served.
     for artifact, role in sorted(artifacts, key=lambda pair: pair[0].format != "nef"):
         for name, info in zip(model_names(settings.name, artifact), artifact.models, strict=True):
-            groups.setdefault(name, []).append(Variant(artifact, info, role))
+            groups.setdefault(name, []).append(Variant(artifact, info, role, generation))
     return [_model(name, str(version), variants, settings) for name, variants in groups.items()]
 
 

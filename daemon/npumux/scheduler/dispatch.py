@@ -94,6 +94,10 @@ class Dispatcher:
         if error is None and (pace := seat.paces.get(request.model.key)):
             pace.record(job, took_s)
         request.unfinished -= 1
+        if not (error or request.unfinished or request.settled_at is not None):
+            for outdated in request.outdated_jobs():
+                request.unfinished += 1
+                self._requeue(outdated, now)
         if error or not request.unfinished:
             self.settle(request, error, now)
         return took_s
@@ -106,10 +110,7 @@ class Dispatcher:
         if job.kills >= MAX_KILLS:
             cause = f"{MAX_KILLS} engines failed while running this input, the last with: {fault}"
             self.settle(request, JobFailed(f"{cause}; it is not tried again"), now)
-        elif error := self._stranded(request):
-            self.settle(request, error, now)
-        elif request.settled_at is None:
-            self._queue_for(request).put_back(job)
+        self._requeue(job, now)
         return request.settled_at is None
 
     def dispatch(self, now: float) -> list[Job]:
@@ -133,6 +134,12 @@ class Dispatcher:
             counts[key] += queue.job_count
         return counts
 
+    def _requeue(self, job: Job, now: float) -> None:
+        if error := self._stranded(job.request):
+            self.settle(job.request, error, now)
+        elif job.request.settled_at is None:
+            self._queue_for(job.request).put_back(job)
+
     def _choose(self, seat: Seat, now: float) -> FairQueue | None:
         while True:
             queues = sorted(self._queues_of(seat), key=attrgetter("rank"))
@@ -155,18 +162,23 @@ class Dispatcher:
         seat.running.append(job)
         key = request.model.key
         job.engine_id, job.variant, job.started_at = seat.engine_id, seat.offers[key], now
+        request.generation = job.variant.generation
         for holder in self._holders[key]:
             holder.paces[key].passed_over += 1
         return job
 
     def _should_take(self, seat: Seat, queue: FairQueue, now: float) -> bool:
         request = queue.head.request
+        variant = seat.offers[request.model.key]
+        if variant.generation < request.generation:
+            return False
         if request.terms.engine_id:
             return True
-        role = seat.offers[request.model.key].role
-        if role is Role.FALLBACK and self._primaries(request):
+        if variant.role is Role.FALLBACK and self._primaries(request):
             return False
-        if role is Role.OVERFLOW and any(other.has_room for other in self._primaries(request)):
+        if variant.role is Role.OVERFLOW and any(
+            other.has_room for other in self._primaries(request)
+        ):
             return False
         return not self._others_would_finish_sooner(seat, queue, now)
 

@@ -20,24 +20,6 @@ class Refusal:
     until: float = math.inf
 
 
-@dataclass(frozen=True)
-class EngineStatus:
-    """A snapshot, safe to read on any thread."""
-
-    engine_id: int
-    device: Device
-    state: str
-    detail: str
-    artifacts: tuple[str, ...]  # digests
-    models: tuple[str, ...]
-    jobs: Counter[str]  # by model name
-    faults: Counter[str]  # by reason
-    busy_s: float
-    retries: int
-    loads: int
-    last_success: float | None  # since the Unix epoch
-
-
 @dataclass(eq=False)
 class Member:
     engine_id: int
@@ -73,6 +55,11 @@ class Member:
     @property
     def is_settled(self) -> bool:
         return self.life.state is State.READY and self.held.keys() == self.wanted.keys()
+
+    @property
+    def is_at_rest(self) -> bool:
+        """It holds what it should, or is out of the pool for a reason."""
+        return self.is_settled or not self.is_live
 
     @property
     def is_serving(self) -> bool:

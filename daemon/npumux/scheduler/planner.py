@@ -55,16 +55,14 @@ class Planner:
         }
 
     def prospects(self, now: float) -> dict[str, set[int]]:
-        """By model key, the live engines that hold the model or could be given it."""
+        """By model key, the live engines that are meant to hold it, or else those that could."""
         prospects: dict[str, set[int]] = {}
         for model, variant in variants(self._catalog.current):
-            prospects.setdefault(model.key, set()).update(self.eligible(model, variant, now))
+            eligible = self.eligible(model, variant, now)
+            chosen = eligible & self._meant_to_hold(variant)
+            prospects.setdefault(model.key, set()).update(chosen or eligible)
         for model, variant in variants(self._catalog.replaced):
-            prospects.setdefault(model.key, set()).update(
-                member.engine_id
-                for member in self._members.values()
-                if member.is_live and variant.artifact.digest in member.wanted
-            )
+            prospects.setdefault(model.key, set()).update(self._meant_to_hold(variant))
         return prospects
 
     def eligible(self, model: Model, variant: Variant, now: float) -> frozenset[int]:
@@ -89,6 +87,10 @@ class Planner:
                 demand.asked_at = now
             if digest in held:
                 demand.held_at = now
+
+    def _meant_to_hold(self, variant: Variant) -> set[int]:
+        digest = variant.artifact.digest
+        return {number for number, member in self._members.items() if digest in member.wanted}
 
     def _is_reserved(self, member: Member, other_than: str) -> bool:
         """A dongle that a model is pinned to holds nothing else."""

@@ -3,37 +3,33 @@
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from threading import Event, Lock, Semaphore, Thread
 
 from npumux.core.artifact import Artifact
 from npumux.core.engine import Backend
-from npumux.core.errors import BadArtifact, InvalidRequest, NotFound, Unavailable
+from npumux.core.errors import Unavailable
 from npumux.core.job import Request
 from npumux.core.model import Model
 from npumux.scheduler.admission import QueueLimits
-from npumux.scheduler.catalog import variants
 from npumux.scheduler.keeper import Keeper
-from npumux.scheduler.lifecycle import Change, State
-from npumux.scheduler.member import EngineStatus, Member
+from npumux.scheduler.lifecycle import Change
+from npumux.scheduler.member import Member
+from npumux.scheduler.rollout import roll_out
+from npumux.scheduler.status import (
+    EngineStatus,
+    ModelStatus,
+    engine_status,
+    model_statuses,
+    why_unavailable,
+)
 from npumux.scheduler.switchboard import Switchboard
 
 SCAN_EVERY_S = 1.0
 TICK_S = 0.25
 BRING_UPS_AT_ONCE = 4  # so that a hub full of dongles comes back without swamping its bus
 ORDER_TIMEOUT_S = 30.0
-TRIAL_TIMEOUT_S = 120.0
 
 log = logging.getLogger("npumux")
-
-
-@dataclass(frozen=True)
-class ModelStatus:
-    model: Model
-    ready: bool
-    detail: str  # why it is not
-    engine_ids: tuple[int, ...]
-    waiting_jobs: int
 
 
 class Pool:
@@ -41,7 +37,7 @@ class Pool:
         self._backends: Sequence[Backend] = ()
         self._on_stored: Callable[[Artifact], None] = lambda artifact: None
         self._board = Switchboard(limits, pinned_ids)
-        self._members = self._board.roster.members
+        self._roster = self._board.roster
         self._keepers: list[Keeper] = []
         self._turnstile = Semaphore(BRING_UPS_AT_ONCE)
         self._scanning = Lock()
@@ -53,6 +49,7 @@ class Pool:
         self.accepting = True
         self.events = self._board.events
         self.find_model = self._board.catalog.find
+        self.resolve = self._roster.resolve
         self.abandon = self._board.abandon
 
     def start(self, backends: Sequence[Backend], on_stored: Callable[[Artifact], None]) -> None:
@@ -73,9 +70,9 @@ class Pool:
 
     def wait_until_settled(self, timeout_s: float) -> bool:
         """Until every engine is serving, or is out of the pool for a reason."""
-        members = self._members.values()
+        members = self._roster.members.values()
         return self._board.wait_until(
-            lambda: all(member.is_settled or not member.is_live for member in members), timeout_s
+            lambda: all(member.is_at_rest for member in members), timeout_s
         )
 
     def stop_accepting(self) -> None:
@@ -106,7 +103,7 @@ class Pool:
             self._board.submit(request)
         except Unavailable as error:
             with self._board.lock:
-                why = self._why_not(request.model, request.terms.engine_id)
+                why = why_unavailable(self._roster, request.model, request.terms.engine_id)
             raise Unavailable(f"{error}: {why}") from None
 
     @property
@@ -122,150 +119,45 @@ class Pool:
         with self._board.changing():
             self._board.catalog.publish(source, models)
 
-    def try_and_publish(self, source: str, models: Sequence[Model]) -> None:
-        """The same, once an engine has taken each artifact that any could. One call at a time."""
-        board = self._board
-        with board.changing():
-            board.catalog.on_trial = models
-            for member in self._members.values():
-                for _, variant in variants(models):
-                    member.refusals.pop(variant.artifact.digest, None)
-        in_time = board.wait_until(
-            lambda: self._refusals(models) or self._all_placed(models), TRIAL_TIMEOUT_S
-        )
-        with board.changing():
-            board.catalog.on_trial = ()
-            refusals = self._refusals(models)
-            if in_time and not refusals:
-                board.catalog.publish(source, models)
-                return
-        raise BadArtifact(next(iter(refusals), f"no engine took it in {TRIAL_TIMEOUT_S:.0f} s"))
+    def roll_out(self, source: str, models: Sequence[Model]) -> None:
+        """The same, but only if the engines take them. Blocks; make one call at a time."""
+        roll_out(self._board, source, models)
 
     def models(self) -> list[ModelStatus]:
-        board = self._board
-        with board.lock:
-            prospects = board.planner.prospects(time.monotonic())
-            waiting = board.dispatcher.waiting_jobs()
-            seats = sorted(board.dispatcher.seats.items())
-            return [
-                ModelStatus(
-                    model,
-                    ready=self.accepting and bool(prospects[model.key]),
-                    detail="" if prospects[model.key] else self._why_not(model),
-                    engine_ids=tuple(number for number, seat in seats if model.key in seat.offers),
-                    waiting_jobs=waiting[model.key],
-                )
-                for model in sorted(board.catalog.current, key=lambda model: model.name)
-            ]
+        with self._board.lock:
+            return model_statuses(self._board, accepting=self.accepting)
 
     def engines(self) -> list[EngineStatus]:
         with self._board.lock:
-            return [self._status(member) for _, member in sorted(self._members.items())]
+            return [engine_status(self._board, m) for _, m in sorted(self._roster.members.items())]
 
     def engine(self, engine_id: int) -> EngineStatus:
         with self._board.lock:
-            return self._status(self._member(engine_id))
+            return engine_status(self._board, self._roster.get(engine_id))
 
     def is_simulated(self, engine_id: int) -> bool:
-        return self._members[engine_id].device.simulated
-
-    def resolve(self, engine_id: int, usb_port_id: int | None) -> int:
-        """The engine that a client means by either or both numbers; 0 for any."""
-        if engine_id:
-            self._member(engine_id)
-        if usb_port_id is None:
-            return engine_id
-        members = [m for m in list(self._members.values()) if m.device.usb_port_id == usb_port_id]
-        if engine_id:
-            members = [member for member in members if member.engine_id == engine_id]
-        members = [m for m in members if m.life.state is not State.ABSENT] or members[-1:]
-        if not members:
-            which = f"engine {engine_id} is not" if engine_id else "no dongle is"
-            raise NotFound(f"{which} at usb_port_id {usb_port_id}; `npumux devices` lists them")
-        if len(members) > 1:
-            clash = " and ".join(f"{m.device.place} (engine {m.engine_id})" for m in members)
-            raise InvalidRequest(
-                f"usb_port_id {usb_port_id} is a clash between the dongles at {clash}; "
-                "give an engine_id instead"
-            )
-        return members[0].engine_id
+        return self._roster.members[engine_id].device.simulated
 
     def report(self, engine_id: int) -> Artifact | None:
         """What the device itself says that it holds."""
-        return self._member(engine_id).engine.report()
+        return self._roster.get(engine_id).engine.report()
 
     def drain(self, engine_id: int) -> None:
-        self._order(self._member(engine_id), Change.DRAIN)
+        self._order(self._roster.get(engine_id), Change.DRAIN)
 
     def reset(self, engine_id: int) -> None:
-        self._order(self._member(engine_id), Change.RESET)
+        self._order(self._roster.get(engine_id), Change.RESET)
 
     def _order(self, member: Member, order: Change) -> None:
         with self._board.changing():
             member.order = order
         if not self._board.wait_until(
-            lambda: not member.order and (member.is_settled or not member.is_live), ORDER_TIMEOUT_S
+            lambda: not member.order and member.is_at_rest, ORDER_TIMEOUT_S
         ):
             raise Unavailable(
                 f"engine {member.engine_id} is still {member.state_name} after "
                 f"{ORDER_TIMEOUT_S:.0f} s; the {order} goes on, and `npumux devices` shows its end"
             )
-
-    def _member(self, engine_id: int) -> Member:
-        if engine_id not in self._members:
-            known = ", ".join(map(str, sorted(self._members))) or "none"
-            raise NotFound(f"there is no engine {engine_id}; the engines are: {known}")
-        return self._members[engine_id]
-
-    def _status(self, member: Member) -> EngineStatus:
-        offers = self._board.dispatcher.seats[member.engine_id].offers
-        names = {model.name for model in self._board.catalog.current if model.key in offers}
-        return EngineStatus(
-            engine_id=member.engine_id,
-            device=member.device,
-            state=member.state_name,
-            detail=member.detail or member.device.warning,
-            artifacts=tuple(member.held),
-            models=tuple(sorted(names)),
-            jobs=member.jobs.copy(),
-            faults=member.faults.copy(),
-            busy_s=member.busy_s,
-            retries=member.retries,
-            loads=member.loads,
-            last_success=member.last_success,
-        )
-
-    def _refusals(self, models: Sequence[Model]) -> list[str]:
-        return [
-            refusal.message
-            for _, variant in variants(models)
-            for member in self._members.values()
-            if (refusal := member.refusals.get(variant.artifact.digest))
-        ]
-
-    def _all_placed(self, models: Sequence[Model]) -> bool:
-        current = {v.artifact.digest for _, v in variants(self._board.catalog.current)}
-        held = {digest for member in self._members.values() for digest in member.held}
-        return all(
-            variant.artifact.digest in held | current
-            or not self._board.planner.eligible(model, variant, time.monotonic())
-            for model, variant in variants(models)
-        )
-
-    def _why_not(self, model: Model, engine_id: int = 0) -> str:
-        if refusals := self._refusals([model]):
-            return refusals[0]
-        fitting = [
-            member
-            for member in self._members.values()
-            if engine_id in (0, member.engine_id)
-            and any(member.engine.accepts(variant.artifact) for variant in model.variants)
-        ]
-        if down := [member for member in fitting if not member.is_live]:
-            return f"engine {down[0].engine_id} is {down[0].state_name}: {down[0].detail}"
-        if fitting:
-            return "placement and pins give it other engines; `npumux models` lists them"
-        return "it needs " + " or ".join(_needs(variant.artifact) for variant in model.variants)
 
     def _repeat(self, task: Callable[[], None], period_s: float) -> None:
         while not self._stopped.wait(period_s):
@@ -273,12 +165,6 @@ class Pool:
                 task()
             except Exception:
                 log.exception("%s failed, and will be tried again", task.__name__)
-
-
-def _needs(artifact: Artifact) -> str:
-    if artifact.locked_to is not None:
-        return f"the {artifact.target} with serial {artifact.locked_to:08X}"
-    return f"a {'simulated ' * artifact.simulated}{artifact.target} engine"
 
 
 def _stopping() -> Unavailable:

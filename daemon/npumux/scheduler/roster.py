@@ -1,4 +1,4 @@
-"""Gives each device an engine_id that follows its serial from port to port."""
+"""The engines by engine_id, which follows a serial from port to port, and by usb_port_id."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,10 @@ from dataclasses import replace
 from itertools import count
 
 from npumux.core.engine import Backend, Device
+from npumux.core.errors import InvalidRequest, NotFound
+from npumux.core.model import Model
+from npumux.scheduler.catalog import variants
+from npumux.scheduler.lifecycle import State
 from npumux.scheduler.member import Member
 
 
@@ -34,6 +38,45 @@ class Roster:
         for member in unmatched:
             member.present = False
         return [self._enrol(backend, device) for device in devices if device in newcomers]
+
+    def get(self, engine_id: int) -> Member:
+        if engine_id not in self.members:
+            known = ", ".join(map(str, sorted(self.members))) or "none"
+            raise NotFound(f"there is no engine {engine_id}; the engines are: {known}")
+        return self.members[engine_id]
+
+    def at_port(self, usb_port_id: int) -> list[Member]:
+        """Those that are plugged in there, or else the last one that was."""
+        members = [m for m in list(self.members.values()) if m.device.usb_port_id == usb_port_id]
+        return [m for m in members if m.life.state is not State.ABSENT] or members[-1:]
+
+    def resolve(self, engine_id: int, usb_port_id: int | None) -> int:
+        """The engine that a client means by either or both numbers; 0 for any. Needs no lock."""
+        if engine_id:
+            if usb_port_id not in (None, self.get(engine_id).device.usb_port_id):
+                raise NotFound(f"engine {engine_id} is not at usb_port_id {usb_port_id}; give one")
+            return engine_id
+        if usb_port_id is None:
+            return 0
+        members = self.at_port(usb_port_id)
+        if not members:
+            raise NotFound(f"no dongle is at usb_port_id {usb_port_id}; see `npumux devices`")
+        if len(members) > 1:
+            clash = " and ".join(f"{m.device.place} (engine {m.engine_id})" for m in members)
+            raise InvalidRequest(
+                f"usb_port_id {usb_port_id} is a clash between the dongles at {clash}; "
+                "give an engine_id instead"
+            )
+        return members[0].engine_id
+
+    def refusals(self, models: Sequence[Model]) -> list[str]:
+        """What engines have said against these models' artifacts."""
+        return [
+            refusal.message
+            for _, variant in variants(models)
+            for member in self.members.values()
+            if (refusal := member.refusals.get(variant.artifact.digest))
+        ]
 
     def _enrol(self, backend: Backend, device: Device) -> Member:
         engine_id = self._pinned_ids.get(device.serial or "") or self._pinned_ids.get(device.place)

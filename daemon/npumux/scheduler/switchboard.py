@@ -67,7 +67,7 @@ class Switchboard:
 
     def take_in(self, backend: Backend, devices: Sequence[Device]) -> list[Member]:
         """Record a scan. Returns the new members."""
-        with self.lock:
+        with self._dispatching() as now:
             newcomers = self.roster.take_in(backend, devices)
             for member in newcomers:
                 number, device = member.engine_id, member.device
@@ -75,6 +75,8 @@ class Switchboard:
                 where = f"{device.model} at {device.place}"
                 self.events.add("state", member.state_name, engine_id=number, detail=where)
             members = self.roster.members.values()
+            if newcomers:
+                self._plan(now)
             if any(member.present and member.life.state is State.ABSENT for member in members):
                 self.changed.notify_all()
         return newcomers

@@ -61,12 +61,12 @@ def _model(name: str, artifact: Artifact, model: ModelInfo) -> dict[str, Any]:
         "omitted_outputs": list(model.omitted_outputs),
     }
     return present(fields) | {
-        "inputs": [_tensor(spec) for spec in model.inputs],
-        "outputs": [_tensor(spec) for spec in model.outputs],
+        "inputs": [tensor_summary(spec) for spec in model.inputs],
+        "outputs": [tensor_summary(spec) for spec in model.outputs],
     }
 
 
-def _tensor(spec: TensorSpec) -> dict[str, Any]:
+def tensor_summary(spec: TensorSpec) -> dict[str, Any]:
     layout = spec.npu_layout
     details = {
         "axis_names": list(spec.axis_names),

@@ -1,0 +1,20 @@
+import pytest
+
+from tests.support.rig import scale_nef
+
+
+@pytest.fixture(scope="session")
+def nef(tmp_path_factory):
+    """A KL520 model named m that doubles its input."""
+    return scale_nef(tmp_path_factory.mktemp("nef") / "m.nef")
+
+
+@pytest.fixture
+def config(tmp_path):
+    """Writes a config file beside the test's models, and gives the flag for it."""
+
+    def write(text):
+        (tmp_path / "npumux.toml").write_text(text)
+        return "--config", tmp_path / "npumux.toml"
+
+    return write
