@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BUF := npx --yes @bufbuild/buf@1.76.0
+NEF ?= ../shared/kneron/nef/kl520_mobilenet.nef
+FUZZ_SECONDS ?= 60
 
-.PHONY: run test lint format generate bench soak fuzz
+.PHONY: run test lint format generate kernel-test bench soak fuzz
 
 run: .venv/installed
 	$(BIN)/npumux serve --demo
@@ -24,6 +26,23 @@ format: .venv/installed-dev
 
 generate: .venv/installed-dev
 	$(BIN)/python protos/generate.py
+
+kernel-test: .venv/installed-test
+	$(BIN)/python -m tests.kernel
+
+bench: .venv/installed-test
+	$(BIN)/python -m benchmarks.pool $(NEF)
+	$(BIN)/python -m benchmarks.faults $(NEF)
+
+soak: .venv/installed-test
+	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: .venv/installed-fuzz
+	mkdir -p build/fuzz
+	for target in $(basename $(notdir $(wildcard tests/fuzz/fuzz_*.py))); do \
+		$(BIN)/python -m tests.fuzz.$$target \
+			-max_total_time=$(FUZZ_SECONDS) -artifact_prefix=build/fuzz/ || exit; \
+	done
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "npumux needs Python 3.11 or later; try: make PYTHON=python3.11")'

@@ -65,7 +65,7 @@ class Request:
         if self.model.batching is Batching.ROWS:
             count = self.rows
             self.batch = [np.empty(shape, np.float32) for shape in self._batch_shapes()]
-        elif engines > 1 and all(len(array) == self.rows for array in self.inputs):
+        elif self.model.batching is Batching.SHARES and len(set(map(len, self.inputs))) == 1:
             count = max(1, min(engines, self.rows))
         else:
             count = 1

@@ -13,7 +13,7 @@ from threading import Condition, Lock
 from npumux.core.engine import Backend, Device
 from npumux.core.errors import EngineFault, NpumuxError, OverLimit, Superseded, TooLate
 from npumux.core.job import Job, Request
-from npumux.core.model import Batching, Model
+from npumux.core.model import Model
 from npumux.scheduler.admission import QueueLimits
 from npumux.scheduler.catalog import Catalog
 from npumux.scheduler.dispatch import Dispatcher
@@ -134,8 +134,7 @@ class Switchboard:
         return moved
 
     def _is_divisible(self, model: Model) -> bool:
-        digest = model.variants[0].artifact.digest
-        return model.batching is Batching.SHARES and self.divisible.get(digest, False)
+        return self.divisible.get(model.variants[0].artifact.digest, False)
 
     @contextmanager
     def _dispatching(self) -> Iterator[float]:

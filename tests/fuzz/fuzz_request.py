@@ -1,0 +1,91 @@
+"""Fuzz the daemon's reading of a request, from its bytes to its jobs.
+
+python -m tests.fuzz.fuzz_request -max_total_time=60
+"""
+
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+import numpy as np
+from google.protobuf.message import DecodeError
+
+with atheris.instrument_imports(include=["npumux.api", "npumux.core", "npumux_client"]):
+    from npumux.api.inputs import chosen_outputs, read_inputs
+    from npumux.api.terms import Caller, read_terms
+    from npumux.config import Config, ModelSettings
+    from npumux.core.errors import NpumuxError
+    from npumux.core.job import Request
+    from npumux.core.model import Role
+    from npumux.formats import read_artifact
+    from npumux.repository.assembly import assemble
+    from npumux.scheduler.admission import QueueLimits
+    from npumux.scheduler.pool import Pool
+    from npumux_client import tensors, wire
+    from npumux_client.messages.inference_pb2 import ModelInferRequest
+    from tests.support import models
+    from tests.support.rig import scale_nef
+
+CONFIG = Config()
+POOL = Pool(QueueLimits(1, 1), {})
+
+
+def make_models(folder):
+    paths = [
+        scale_nef(folder / "n.nef"),
+        models.sum_and_difference(folder / "p.onnx"),
+        models.identity(folder / "s.onnx", object),
+        models.identity(folder / "i.onnx", np.int8),
+        models.identity(folder / "r.onnx", np.float16, shape=None),
+    ]
+    return {
+        path.stem: assemble(
+            ModelSettings(name=path.stem), 1, [(read_artifact(path), Role.PRIMARY)]
+        )[0]
+        for path in paths
+    }
+
+
+def seeds(model):
+    request = ModelInferRequest(model_name=model.name, outputs=[{"name": model.outputs[0].name}])
+    for key in ("priority", "timeout", "engine_id", "latest_only", "client_id"):
+        request.parameters[key].int64_param = 0
+    contents = []
+    for spec in model.inputs:
+        array = np.full([abs(n) for n in spec.shape or [1]], b"1").astype(spec.dtype)
+        request.inputs.add(
+            name=spec.name, datatype=tensors.datatype_of(spec.dtype), shape=array.shape
+        )
+        contents.append(tensors.to_buffer(array))
+    yield wire.join(request, contents)
+    request.inputs[0].contents.int_contents.extend(range(4))
+    request.inputs[0].contents.bytes_contents.extend([b"a"] * 4)
+    yield request.SerializeToString()
+
+
+def check(served, data):
+    """Anything may be refused, but only with one of our own errors."""
+    with suppress(DecodeError, NpumuxError):
+        message, contents = wire.split(data, ModelInferRequest)
+        model = served.get(message.model_name, served["n"])
+        terms = read_terms(message.parameters, Caller("peer", None), CONFIG, POOL)
+        chosen_outputs(message, model)
+        request = Request(model, read_inputs(message, contents, model, 64), terms, print)
+        request.split(2)
+        for job in request.jobs:
+            job.work(model.variants[0])
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as corpus:
+        served = make_models(Path(folder))
+        for number, seed in enumerate(seed for model in served.values() for seed in seeds(model)):
+            Path(corpus, str(number)).write_bytes(seed)
+        atheris.Setup([*sys.argv, corpus], lambda data: check(served, data))
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""The threaded pool, against a back end that misbehaves in ways no simulated dongle can."""
+
+import queue
+import threading
+from contextlib import contextmanager
+
+import numpy as np
+
+from npumux.core.engine import Device
+from npumux.core.errors import JobFailed
+from npumux.core.job import Request, Terms
+from npumux.scheduler.admission import QueueLimits
+from npumux.scheduler.pool import BRING_UPS_AT_ONCE, Pool
+from tests.scheduler.world import make_model
+from tests.support.daemon import wait_for
+
+BUG = 13.0
+
+
+class Negator:
+    """A back end and all of its engines. It answers -x, and has a bug for one value."""
+
+    slots, exclusive = 1, True
+
+    def __init__(self, count):
+        self.devices = [Device("negator", f"slot {n}", "negator") for n in range(count)]
+        self.opening = []
+        self.may_open = threading.Event()
+
+    def scan(self):
+        return self.devices
+
+    def engine(self, device):
+        return self
+
+    def accepts(self, artifact):
+        return True
+
+    def open(self, *, reboot):
+        self.opening.append(reboot)
+        assert self.may_open.wait(30)
+        return ()
+
+    def run(self, work):
+        if work.inputs[0] == BUG:
+            raise KeyError("a bug")
+        work.finish([-work.inputs[0]])
+
+    def load(self, *_):
+        pass
+
+    unload = cancel = check = close = load
+
+
+@contextmanager
+def pool_of(backend):
+    threads = set(threading.enumerate())
+    pool = Pool(QueueLimits(8, 1 << 20), {})
+    pool.publish("m", [make_model("m")])
+    pool.start([backend], print)
+    try:
+        yield pool
+    finally:
+        backend.may_open.set()
+        pool.stop(30)
+    assert set(threading.enumerate()) <= threads
+
+
+def ask(pool, value):
+    outcomes = queue.Queue()
+    inputs = [np.full((1, 1), value, np.float32)]
+    pool.submit(Request(pool.find_model("m"), inputs, Terms("app"), outcomes.put))
+    return outcomes.get(timeout=30)
+
+
+def test_devices_that_come_together_are_brought_up_a_few_at_a_time():
+    backend = Negator(12)
+    with pool_of(backend) as pool:
+        wait_for(lambda: len(backend.opening) >= BRING_UPS_AT_ONCE)
+        assert not pool.wait_until_settled(0.3)
+        assert len(backend.opening) == BRING_UPS_AT_ONCE
+        backend.may_open.set()
+        assert pool.wait_until_settled(30)
+        assert [engine.state for engine in pool.engines()] == ["ready"] * 12
+
+
+def test_a_bug_in_a_back_end_costs_one_request_and_no_engine():
+    backend = Negator(2)
+    backend.may_open.set()
+    with pool_of(backend) as pool:
+        error = ask(pool, BUG).error
+        assert isinstance(error, JobFailed)
+        assert "KeyError" in str(error)
+        assert ask(pool, 5).outputs()[0] == -5
+        wait_for(lambda: [engine.state for engine in pool.engines()] == ["ready"] * 2)
