@@ -33,14 +33,16 @@ def npumux(*arguments):
 class Daemon:
     """`npumux serve` on free ports, from the moment that it serves until the block ends."""
 
-    def __init__(self, *arguments):
+    def __init__(self, *arguments, launcher=()):
+        """`launcher` is a command, such as setpriv, that turns into the one after it."""
+        self._launcher = launcher
         self._arguments = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0", *arguments]
 
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         with self._log.open("wb") as log:
-            command = [*COMMAND, "serve", *map(str, self._arguments)]
+            command = [*self._launcher, *COMMAND, "serve", *map(str, self._arguments)]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         try:
             serving = self.wait_for_log(r"serving gRPC on (.+), metrics on (\S+)")

@@ -1,0 +1,79 @@
+"""Runs checks.py on a real kernel's USB stack, in QEMU. docs/kernel-test.md says more."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.kernel import prepare
+from tests.kernel.files import VARIABLE, Files
+from tests.kernel.guest import Guest, GuestFailed, is_installed
+
+CHECKOUT = Path(__file__).parents[2]
+PYTEST = [
+    *(sys.executable, "-m", "pytest", "tests/kernel/checks.py", "--noconftest", "--exitfirst"),
+    *("-p", "no:cacheprovider", "-p", "pytest_timeout", "--tb=short"),
+    *("-W", "error::pytest.PytestUnhandledThreadExceptionWarning"),
+]
+# What the guest's other processes import: the daemon, the simulator and the commands.
+IMPORTS = "npumux.__main__, npumux.app, npumux.simulator.__main__, onnxruntime, rich.table"
+KERNEL_LOG_LINES = 60
+
+_CHECK = r"tests/kernel/checks\.py::\S+"
+
+
+def main(pytest_options):
+    if not is_installed():
+        sys.exit("QEMU or the guest's kernel is missing; run tests/kernel/install.sh as root")
+    with tempfile.TemporaryDirectory(prefix="npumux-kernel-") as name:
+        scratch = Path(name)
+        files = Files(scratch / "files")
+        prepare.write(files)
+        environment = {
+            "PATH": "/usr/sbin:/usr/bin",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            "PYTHONPYCACHEPREFIX": str(files.folder / "bytecode"),
+            VARIABLE: str(files.folder),
+        }
+        pytest = [*PYTEST, *pytest_options]
+        expected = _collect(pytest, environment)
+        guest = Guest(scratch, ["/usr", sys.base_prefix, sys.prefix, CHECKOUT, files.folder])
+        try:
+            _expect(expected, _echo(guest.run([*pytest, "--verbose"], environment, CHECKOUT)))
+        except GuestFailed as failure:
+            tail = guest.kernel_log.splitlines()[-KERNEL_LOG_LINES:]
+            print("The end of the guest kernel's log:", *tail, sep="\n", flush=True)
+            sys.exit(f"FAILED: {failure}")
+    print(f"kernel: {len(expected)} passed, 0 failed")
+
+
+def _collect(pytest, environment):
+    """The names of the checks. This also leaves the guest bytecode, which it is slow to compile."""
+    options = {"env": environment, "cwd": CHECKOUT, "text": True, "stdout": subprocess.PIPE}
+    subprocess.run([sys.executable, "-c", f"import {IMPORTS}"], check=True, **options)
+    listing = subprocess.run([*pytest, "--collect-only", "--quiet"], check=False, **options)
+    if listing.returncode:
+        sys.exit(listing.stdout)
+    return set(re.findall(f"^{_CHECK}$", listing.stdout, re.MULTILINE))
+
+
+def _echo(lines):
+    began = time.monotonic()
+    for line in lines:
+        print(f"{time.monotonic() - began:4.0f} s  {line}", flush=True)
+        yield line
+
+
+def _expect(expected, lines):
+    """Only a word from the guest counts, since QEMU exits with 0 even after a kernel panic."""
+    said = "\n".join(lines)
+    if missing := expected - set(re.findall(f"^({_CHECK}) PASSED", said, re.MULTILINE)):
+        raise GuestFailed(f"{len(missing)} of {len(expected)} checks did not pass")
+    if not said.endswith("The command ended with status 0"):
+        raise GuestFailed("every check passed, but pytest did not end well")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,194 @@
+"""What the guest checks. The file's name keeps pytest from collecting it anywhere else."""
+
+import ctypes
+import json
+from contextlib import closing, contextmanager
+
+import libusb_package
+import numpy as np
+import pytest
+
+from npumux.core.buffers import BufferPool
+from npumux.engines.kneron import KneronBackend
+from npumux.formats import read_artifact
+from npumux.usb.link import PIECE_BYTES
+from npumux_client import Unavailable
+from tests.kernel.cable import DONGLES, KL520, KL720, SIMULATED, Cables
+from tests.kernel.files import MODEL, SHAPE, Files
+from tests.kernel.server import Server
+from tests.kneron.rig import infer
+from tests.support.daemon import npumux, wait_for
+from tests.support.simulator import simulator
+
+FRAME_MS = 150  # leaves the guest mostly idle under load, which is what is quick to emulate
+# It may read any file, since Python may be in root's home, but has no right to write a device.
+AS_NOBODY = [
+    *("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"),
+    *("--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"),
+]
+
+each_dongle = pytest.mark.parametrize("dongle", DONGLES, ids=lambda dongle: dongle.chip)
+
+
+@pytest.fixture(scope="session")
+def files():
+    return Files()
+
+
+@pytest.fixture(scope="session")
+def sim():
+    with simulator(SIMULATED, frame_ms=FRAME_MS) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def cables(sim):
+    with Cables(sim) as running:
+        yield running
+
+
+@pytest.fixture
+def fresh_dongles(cables):
+    for dongle in DONGLES:
+        cables.unplug(dongle)
+        cables.plug(dongle)
+    # The kernel adds the interface last.
+    wait_for(lambda: all((d.sysfs / f"{d.place}:1.0").exists() for d in DONGLES))
+
+
+def boots(sim):
+    return {dongle: sim.control.stats(dongle.port)["boots"] for dongle in DONGLES}
+
+
+class TestOneDaemon:
+    """A daemon is slow to start here, so these follow one from its first dongle to its death."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def shared_server(cls, files):
+        with Server(files) as server:
+            yield server
+
+    @pytest.fixture
+    def server(self, shared_server):
+        yield shared_server
+        print(shared_server.log)  # pytest shows it if the check has failed
+
+    def test_it_starts_with_no_dongles_and_adopts_them_without_udev(self, server, cables, sim):
+        assert not server.client.engines()
+        assert not server.client.ready(MODEL)
+        for dongle in DONGLES:
+            cables.plug(dongle)
+        server.wait_until_serving()
+        for dongle in DONGLES:
+            engine = server.engine(dongle)
+            assert (engine.device, engine.usb_port_id) == (dongle.chip, dongle.usb_port_id)
+            assert engine.serial == sim.control.stats(dongle.port)["serial"]
+            assert dongle.sysfs.joinpath(f"{dongle.place}:1.0/driver").resolve().name == "usbfs"
+
+    def test_the_kl520_has_booted_over_usb(self, server, sim):
+        assert KL520.attribute("bcdDevice") == "00b0"
+        assert boots(sim)[KL520] == 2  # the loader, then the firmware
+
+    def test_the_kl720_is_at_super_speed(self, server):
+        assert KL720.attribute("speed") == "5000"
+        assert not server.engine(KL720).detail
+
+    @each_dongle
+    def test_answers_equal_onnx_runtimes(self, server, dongle):
+        server.check_answers(dongle)
+
+    def test_info_asks_the_dongle_at_a_usb_port_id(self, server, sim):
+        port = "--usb-port-id", KL720.usb_port_id
+        command = npumux("info", *port, "--json", "--server", server.address)
+        assert command.returncode == 0, command.stderr
+        (model,) = json.loads(command.stdout)["models"]
+        assert model["target"] == KL720.chip
+        assert model["artifact_crc"] == sim.control.stats(KL720.port)["checksum"]
+        assert model["inputs"][0]["shape"] == list(SHAPE)
+
+    def test_a_second_daemon_is_refused_and_resets_nothing(self, server, sim, files):
+        before = boots(sim), server.faults()
+        with Server(files) as second, server.under_load():
+            for dongle in DONGLES:
+                assert "another process" in second.wait_for_state(dongle, "in_use").detail
+            assert not second.client.ready(MODEL)
+        assert (boots(sim), server.faults()) == before
+
+    def test_a_hung_dongle_times_out_and_is_rebooted_with_no_request_lost(self, server, sim):
+        before = boots(sim)
+        with server.under_load():
+            sim.control.hang(KL520.port)
+            server.wait_for_log("no result within")
+        sim.wait_for(KL520.port, timeout_s=30, boots=before[KL520] + 2)
+        server.wait_until_serving()
+        server.check_answers(KL520)
+        assert boots(sim)[KL720] == before[KL720]
+
+    @each_dongle
+    def test_unplugging_loses_no_request_and_replugging_keeps_the_id(self, server, cables, dongle):
+        engine_id = server.engine(dongle).engine_id
+        with server.under_load():
+            cables.unplug(dongle)
+            server.wait_for_state(dongle, "absent")
+        cables.plug(dongle)
+        server.wait_until_serving()
+        server.check_answers(dongle)
+        assert server.engine(dongle).engine_id == engine_id
+
+    def test_killed_under_load_it_is_replaced_with_no_replug(self, server, sim, files):
+        before = boots(sim)
+        with pytest.raises(Unavailable), server.under_load():
+            server.process.kill()
+        with Server(files) as successor:
+            successor.wait_until_serving()
+            for dongle in DONGLES:
+                successor.check_answers(dongle)
+            assert not successor.faults()
+        # Clearing the queues is enough, unless the firmware came from someone else over USB.
+        assert boots(sim) == {KL720: before[KL720], KL520: before[KL520] + 2}
+
+
+@pytest.mark.usefixtures("fresh_dongles")
+def test_a_user_without_permission_is_told_the_cure_and_then_served(files):
+    with Server(files, launcher=AS_NOBODY) as server:
+        for dongle in DONGLES:
+            assert "udev rule" in server.wait_for_state(dongle, "no_permission").detail
+        KL720.node.chmod(0o666)
+        server.wait_until_serving(KL720)
+        server.check_answers(KL720)
+        assert server.engine(KL720).serial == KL720.attribute("serial")
+        assert server.engine(KL520).state == "no_permission"
+
+
+@pytest.mark.usefixtures("fresh_dongles")
+def test_libusb_reads_and_writes_the_pooled_buffers_themselves(files, monkeypatch):
+    library = libusb_package.get_libusb1_backend().lib
+    transfer, lend = library.libusb_bulk_transfer, BufferPool.lend
+    slots, addresses = [], []
+
+    def noting_transfer(handle, endpoint, data, size_bytes, *others):
+        addresses.append(ctypes.cast(data, ctypes.c_void_p).value)
+        return transfer(handle, endpoint, data, size_bytes, *others)
+
+    @contextmanager
+    def noting_lend(pool):
+        with lend(pool) as slot:
+            slots.append(slot)
+            yield slot
+
+    frame, answer = files.examples()[0]
+    artifact = read_artifact(files.nef(KL720.chip), keep_content=True)
+    backend = KneronBackend(host_usb=True, usbip=[], firmware=None, serve_flash=False)
+    (device,) = (device for device in backend.scan() if device.place == KL720.place)
+    with closing(backend), closing(backend.engine(device)) as engine:
+        engine.open(reboot=False)
+        engine.load(artifact)
+        monkeypatch.setattr(library, "libusb_bulk_transfer", noting_transfer)
+        monkeypatch.setattr(BufferPool, "lend", noting_lend)
+        output = infer(engine, artifact, inputs=[frame])
+
+    assert np.array_equal(np.frombuffer(output, np.float32), answer.ravel())
+    (slot,) = slots
+    for buffer in (*slot.inputs, slot.result):
+        assert {buffer.ctypes.data, buffer.ctypes.data + PIECE_BYTES} <= set(addresses)
