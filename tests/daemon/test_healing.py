@@ -109,6 +109,32 @@ def test_a_dongle_whose_probe_answer_has_changed_is_kept_out_until_it_is_right(n
         ready.ask(engine_id=1)
 
 
+def test_a_dongle_that_answers_wrongly_cannot_rejoin_with_another_model(nef, tmp_path):
+    with rig("kl520:2", nef, scale_nef(tmp_path / "n.nef", 4)) as ready:
+        ready.control.corrupt("1-1", lasting=True)
+        ready.control.reset("1-1")
+        ready.wait_for_state("quarantined", 1)
+        ready.client.unload("m")
+        faults = ready.engine(1).faults
+        wait_for(lambda: ready.engine(1).faults > faults or ready.engine(1).state == "ready")
+        assert ready.holders("n") == [2]
+
+
+def test_a_known_dongle_that_comes_back_unreadable_is_not_listed_twice(nef):
+    with rig("kl520", nef) as ready:
+        ready.client.drain(1)
+        ready.daemon.process.send_signal(signal.SIGSTOP)
+        ready.control.unplug("1-1")
+        ready.control.plug("1-5", serial=ready.control.stats("1-1")["serial"])
+        with serving(ready.simulator):  # another owner, so that the serial cannot be read
+            ready.daemon.process.send_signal(signal.SIGCONT)
+            ready.wait_for_state("in_use", 2)
+        wait_for(lambda: [engine.port_path for engine in ready.client.engines()] == ["1-5"])
+        ready.client.reset(1)
+        ready.wait_for_state("ready", 1)
+        assert ready.ask(usb_port_id=21).engine_ids == (1,)
+
+
 def test_with_no_dongle_calls_fail_at_once_and_one_that_comes_is_adopted(nef, tmp_path):
     with rig("kl520+unplugged", nef, scale_onnx(tmp_path / "cpu.onnx")) as ready:
         for _ in range(2):

@@ -118,6 +118,27 @@ def test_a_nef_that_hangs_the_npu_is_set_aside_and_the_old_one_comes_back(tmp_pa
         ready.ask(rows=4)
 
 
+def test_a_reload_that_puts_the_only_dongle_out_of_the_pool_is_no_success(tmp_path):
+    with rig("kl520", scale_nef(tmp_path / "m.nef")) as ready:
+        ready.control.poison("1-1", 127)
+        scale_nef(tmp_path / "m.nef", 4, peak=0.01)
+        ready.control.hang("1-1")  # so far up the ladder that the trial meets a quarantine
+        ready.ask()
+        with pytest.raises(InvalidArgument, match="before is still served"):
+            ready.client.load("m")
+        ready.client.reset(1)
+        ready.ask()
+
+
+def test_more_versions_than_dongles_are_tried_in_turn(tmp_path):
+    with rig("kl520", tmp_path) as ready:
+        for version in (2, 4):
+            scale_nef(tmp_path / "m" / str(version) / "model.nef", version)
+        ready.client.load("m")
+        for version in (2, 4):
+            ready.ask(factor=version, version=str(version))
+
+
 def test_models_are_loaded_and_unloaded_by_triton_calls_the_cli_and_sighup(tmp_path):
     with rig("kl520", tmp_path) as ready, triton.InferenceServerClient(ready.daemon.address) as api:
         scale_nef(tmp_path / "m.nef")

@@ -37,6 +37,15 @@ def test_a_spell_of_good_service_starts_the_ladder_again():
     assert fail(life, Fault.TRANSFER, FORGIVEN_AFTER_S) == (State.RECOVERING, False, 0)
 
 
+def test_service_in_short_turns_counts_as_well():
+    life = Life()
+    fail(life, Fault.HUNG)
+    for now in range(2, 12, 2):
+        life.apply(Change.REASSIGNED, now)
+        life.apply(Change.PROBED, now)
+    assert fail(life, Fault.TRANSFER, now) == (State.RECOVERING, False, 0)
+
+
 def test_being_unplugged_is_no_mark_against_a_dongle():
     life = Life()
     assert [fail(life, Fault.GONE) for _ in range(9)] == [(State.ABSENT, False, 0)] * 9

@@ -136,9 +136,29 @@ def test_sixteen_cameras_at_twice_the_capacity_get_even_shares_of_fresh_frames(o
     assert {type(request.error) for request in world.outcomes} == {type(None), Superseded}
 
 
-@pytest.mark.parametrize("timeout_s", [0.5, 1, 5])
-def test_at_ten_times_overload_nearly_all_engine_time_gives_answers_in_time(timeout_s):
+def test_newest_only_batches_are_finished_once_begun():
+    world = world_of(FRAME_S)
+    world.every(4 * FRAME_S, lambda: world.submit(rows=8, latest_only=True))
+    world.run(10)
+    assert len(world.answered()) >= 10 / (8 * FRAME_S) - 1
+
+
+def test_a_failover_does_not_put_waiting_clients_behind_new_ones():
+    world = world_of(FRAME_S)
+    world.add_engine(Role.FALLBACK, m=FRAME_S)
+    world.flood(8, client="old")
+    world.run(10)
+    world.fail(1)
+    world.flood(8, client="new")
+    world.run(2)
+    assert Counter(client for client, _ in world.started[-80:]) == {"old": 40, "new": 40}
+
+
+@pytest.mark.parametrize(("timeout_s", "fallback"), [(0.5, False), (1, True), (5, False)])
+def test_at_ten_times_overload_nearly_all_engine_time_gives_answers_in_time(timeout_s, fallback):
     world = world_of(0.1)
+    if fallback:
+        world.add_engine(Role.FALLBACK, m=0.1)
     world.every(0.01, lambda: world.submit(timeout_s=timeout_s))
     world.run(30)
     assert len(world.answered()) > 0.95 * 30 / 0.1
@@ -155,10 +175,10 @@ def test_a_backlog_for_one_model_does_not_shut_out_another():
     assert world.answered() == [request]
 
 
-def test_a_request_larger_than_the_queue_evicts_nobody():
+def test_a_request_for_over_half_the_queue_is_refused_and_evicts_nobody():
     world = world_of(FRAME_S, size_bytes=8 * ROW_BYTES)
     others = [world.submit(client="other") for _ in range(6)]
-    assert isinstance(world.submit(rows=9), OverLimit)
+    assert isinstance(world.submit(rows=5), OverLimit)
     world.run(1)
     assert world.answered() == others
 

@@ -63,10 +63,11 @@ class Admission:
             del self._holdings[name], self._counts[name]
 
     def check_size(self, request: Request) -> None:
-        if request.size_bytes > self._limits.size_bytes:
+        """Work that has started cannot give way, so no request may fill the queue by itself."""
+        if request.size_bytes > self._limits.size_bytes // 2:
             raise OverLimit(
-                f"the request's inputs and outputs take {request.size_bytes} bytes and the queue "
-                f"holds {self._limits.size_bytes}; send a smaller batch or raise limits.queue_mb"
+                f"the request's inputs and outputs take {request.size_bytes} bytes, over half of "
+                f"the queue's {self._limits.size_bytes}; send less or raise limits.queue_mb"
             )
 
     def excess(self, newcomer: Request) -> tuple[Request, OverLimit] | None:

@@ -10,6 +10,7 @@ class Catalog:
     def __init__(self) -> None:
         self.current: list[Model] = []
         self.on_trial: Sequence[Model] = ()  # not served until an engine has taken them
+        self.untried: set[str] = set()  # the digests among them that still wait for that
         self.replaced: list[Model] = []  # served for as long as an engine still holds them
         self._by_name: dict[tuple[str, str], Model] = {}
 

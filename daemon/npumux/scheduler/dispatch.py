@@ -47,6 +47,12 @@ class Dispatcher:
     ) -> None:
         """Say what each seat can run now, and which engines each model's requests may wait for."""
         self._prospects = prospects
+        if any(seat.offers.keys() != offers.get(n, {}).keys() for n, seat in self.seats.items()):
+            # Queues are about to meet other engines. On a clock that lagged, newcomers would get
+            # early stamps and keep those who are already waiting out.
+            latest = max(seat.virtual_time for seat in self.seats.values())
+            for seat in self.seats.values():
+                seat.virtual_time = latest
         self._holders = {}
         for seat in self.seats.values():
             seat.offers = offers.get(seat.engine_id, {})
@@ -174,13 +180,17 @@ class Dispatcher:
             return False
         if request.terms.engine_id:
             return True
-        if variant.role is Role.FALLBACK and self._primaries(request):
+        if self._stands_by(seat, request):
             return False
         if variant.role is Role.OVERFLOW and any(
             other.has_room for other in self._primaries(request)
         ):
             return False
         return not self._others_would_finish_sooner(seat, queue, now)
+
+    def _stands_by(self, seat: Seat, request: Request) -> bool:
+        is_fallback = seat.offers[request.model.key].role is Role.FALLBACK
+        return is_fallback and not request.terms.engine_id and bool(self._primaries(request))
 
     def _others_would_finish_sooner(self, seat: Seat, queue: FairQueue, now: float) -> bool:
         """Whether faster engines will have emptied the queue before this one could end a job."""
@@ -209,7 +219,9 @@ class Dispatcher:
         # every answer late. Estimates can be wrong, so one with nobody behind it gets its chance.
         if len(queue) == 1 or not request.model.has_even_jobs:
             return False
-        holders = self._holders_for(request)
+        holders = [
+            seat for seat in self._holders_for(request) if not self._stands_by(seat, request)
+        ]
         rounds = max(1.0, len(request.waiting) / len(holders))
         return all(
             (job_s := seat.measured_s(job)) is not None

@@ -35,6 +35,7 @@ class Keeper:
         self._on_stored = on_stored
         self._engine_device = member.device
         self._fingerprints: dict[str, int] = {}
+        self._last_probed: Artifact | None = None
         self._load_faults: Counter[str] = Counter()
         name = f"engine-{member.engine_id}"
         # Daemon threads, so that a call stuck inside a runtime cannot hold up the exit.
@@ -56,7 +57,7 @@ class Keeper:
 
     def _live(self) -> None:
         while not self._board.stopping:
-            if not self._board.wait_until(self._is_due, CHECK_EVERY_S / 4) or self._board.stopping:
+            if not self._board.wait_until(self._is_due, CHECK_EVERY_S / 4):
                 continue
             try:
                 if not self._member.order:
@@ -84,12 +85,16 @@ class Keeper:
             if member.device != self._engine_device:
                 self._engine_device = member.device
                 member.engine = member.backend.engine(member.device)
+        self._give_way_if_displaced()
         with self._turnstile:
             stored = member.engine.open(reboot=member.life.needs_reboot)
         for artifact in stored:
             self._on_stored(artifact)
         with self._board.changing() as now:
             self._board.move(member, Change.OPENED, "", now)
+        # Whatever placement wants next: only an artifact that it has run before can vouch for it.
+        if self._last_probed:
+            self._load(self._last_probed)
 
     def _serve(self) -> None:
         """Return when an order comes or the pool stops. Raise when the engine fails."""
@@ -97,10 +102,15 @@ class Keeper:
         while not (member.order or board.stopping):
             if member.fault:
                 raise member.fault
+            self._give_way_if_displaced()
             if not member.is_settled:
                 self._follow_placement()
             elif not board.wait_until(self._needs_attention, CHECK_EVERY_S):
                 member.engine.check()
+
+    def _give_way_if_displaced(self) -> None:
+        if self._member.displaced:
+            raise EngineFault("its serial shows it to be another engine's device", Fault.GONE)
 
     def _needs_attention(self) -> bool:
         member = self._member
@@ -148,6 +158,7 @@ class Keeper:
         with board.changing():
             member.held[artifact.digest] = artifact
             member.loads += 1
+            board.catalog.untried.discard(artifact.digest)
             board.events.add("load", "done", engine_id=member.engine_id, detail=name)
 
     def _probe(self, artifact: Artifact) -> None:
@@ -156,6 +167,7 @@ class Keeper:
             answer = probe.fingerprint(engine, artifact)
             if self._fingerprints.setdefault(digest, answer) != answer:
                 raise EngineFault("its answer to the probe job has changed", Fault.WRONG_ANSWER)
+            self._last_probed = artifact
         elif digest not in self._board.divisible and self._could_share(artifact):
             self._board.divisible[digest] = probe.rows_are_independent(engine, artifact)
 
@@ -205,6 +217,7 @@ class Keeper:
             if order is Change.RESET:
                 # A person has looked at it, so it starts with a clean record.
                 self._fingerprints.clear()
+                self._last_probed = None
                 member.refusals.clear()
                 board.move(member, order, "", now)
             elif order:

@@ -64,6 +64,7 @@ class Life:
     state: State = State.STARTING
     since: float = 0.0
     rung: int = 0
+    served_s: float = 0.0  # time spent ready since its last fault
     needs_reboot: bool = False
     retry_at: float = 0.0
 
@@ -71,8 +72,8 @@ class Life:
         allowed, target = NEXT[change]
         if self.state not in allowed:
             raise AssertionError(f"an engine that is {self.state} cannot be {change}")
-        self._forgive(now)
-        self.state, self.since, self.retry_at = target, now, now
+        self._credit_service(now)
+        self.state, self.retry_at = target, now
         if change is Change.OPENED:
             self.needs_reboot = False
         elif change is Change.RESET:
@@ -87,12 +88,15 @@ class Life:
         """Go up the ladder, and return the change to apply."""
         if fault is Fault.GONE:
             return Change.LOST
-        self._forgive(now)
-        self.since = now
+        self._credit_service(now)
+        if self.served_s >= FORGIVEN_AFTER_S:
+            self.rung = 0
+        self.served_s = 0.0
         self.rung = max(self.rung + 1, REBOOT if fault in _NEEDS_REBOOT else QUEUE_RESET)
         self.needs_reboot = self.needs_reboot or self.rung >= REBOOT
         return Change.KEPT_FAULTING if self.rung >= QUARANTINE else Change.FAULTED
 
-    def _forgive(self, now: float) -> None:
-        if self.state is State.READY and now - self.since >= FORGIVEN_AFTER_S:
-            self.rung = 0
+    def _credit_service(self, now: float) -> None:
+        if self.state is State.READY:
+            self.served_s += now - self.since
+        self.since = now

@@ -27,6 +27,7 @@ class Member:
     device: Device
     engine: Engine
     present: bool = True  # in the last scan, and not found missing since
+    displaced: bool = False  # enrolled with no serial, which then proved to be a known one
     life: Life = field(default_factory=Life)
     detail: str = ""
     obstacle: Obstacle | None = None

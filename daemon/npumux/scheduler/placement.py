@@ -118,7 +118,7 @@ class _Board:
     def meet_minimums(self) -> Iterator[Move]:
         """Every artifact gets its minimum, and at least one dongle, from those that have more."""
         for claim in self._by_longest_wait():
-            if self._replicas[claim.digest] < max(1, claim.minimum):
+            if self._replicas[claim.digest] < max(1, claim.minimum) and self._has_room(claim):
                 for holding, donor in self._donors(claim):
                     if self._replicas[donor.digest] > max(1, donor.minimum):
                         yield holding.engine_id, claim.digest
@@ -128,7 +128,7 @@ class _Board:
         for claim in self._by_longest_wait():
             replicas = self._replicas[claim.digest]
             starves = not replicas and claim.demand.asked_at > claim.demand.held_at
-            if not (starves or replicas < claim.minimum):
+            if not (starves or (replicas < claim.minimum and self._has_room(claim))):
                 continue
             donors = self._donors(claim)
             spare = [pair for pair in donors if self._replicas[pair[1].digest] > pair[1].minimum]
@@ -155,13 +155,14 @@ class _Board:
         return holding.engine_id in claim.eligible and within_maximum
 
     def _has_room(self, claim: Claim) -> bool:
-        return self._replicas[claim.digest] < (1 if claim.on_trial else claim.maximum or math.inf)
+        return self._replicas[claim.digest] < (claim.maximum or math.inf)
 
     def _neediest(self, holding: Holding) -> str | None:
-        def need(claim: Claim) -> tuple[bool, bool, bool, float, int]:
+        def need(claim: Claim) -> tuple[bool, bool, bool, bool, float, int]:
             replicas = self._replicas[claim.digest]
             return (
                 claim.source == holding.replaced_source,
+                claim.on_trial,
                 replicas < claim.minimum,
                 replicas == 0,
                 (claim.demand.busy + 1) / (replicas + 1),

@@ -117,8 +117,8 @@ class Planner:
                 model.source,
                 eligible,
                 model.replicas.minimum,
-                model.replicas.maximum,
-                on_trial=model in self._catalog.on_trial,
+                1 if model in self._catalog.on_trial else model.replicas.maximum,
+                on_trial=digest in self._catalog.untried,
                 demand=self.demand.get(digest) or Demand(),
             )
         self.demand = {digest: claim.demand for digest, claim in claims.items()}

@@ -22,7 +22,7 @@ from npumux.scheduler.status import (
     model_statuses,
     why_unavailable,
 )
-from npumux.scheduler.switchboard import Switchboard
+from npumux.scheduler.switchboard import Switchboard, stopping_error
 
 SCAN_EVERY_S = 1.0
 TICK_S = 0.25
@@ -87,7 +87,7 @@ class Pool:
         with self._board.changing() as now:
             self._board.stopping = True
             for request in self._board.dispatcher.open_requests:
-                self._board.dispatcher.settle(request, _stopping(), now)
+                self._board.dispatcher.settle(request, stopping_error(), now)
         for backend in self._backends:
             backend.close()
         for thread in filter(Thread.is_alive, self._threads):
@@ -98,7 +98,7 @@ class Pool:
     def submit(self, request: Request) -> None:
         """Accept the request and give it one outcome later, or raise and give it none."""
         if not self.accepting:
-            raise _stopping()
+            raise stopping_error()
         try:
             self._board.submit(request)
         except Unavailable as error:
@@ -129,7 +129,7 @@ class Pool:
 
     def engines(self) -> list[EngineStatus]:
         with self._board.lock:
-            return [engine_status(self._board, m) for _, m in sorted(self._roster.members.items())]
+            return [engine_status(self._board, m) for m in self._roster.listed()]
 
     def engine(self, engine_id: int) -> EngineStatus:
         with self._board.lock:
@@ -154,6 +154,8 @@ class Pool:
         if not self._board.wait_until(
             lambda: not member.order and member.is_at_rest, ORDER_TIMEOUT_S
         ):
+            if self._board.stopping:
+                raise stopping_error()
             raise Unavailable(
                 f"engine {member.engine_id} is still {member.state_name} after "
                 f"{ORDER_TIMEOUT_S:.0f} s; the {order} goes on, and `npumux devices` shows its end"
@@ -165,7 +167,3 @@ class Pool:
                 task()
             except Exception:
                 log.exception("%s failed, and will be tried again", task.__name__)
-
-
-def _stopping() -> Unavailable:
-    return Unavailable("the daemon is stopping; try again when it is back")

@@ -75,8 +75,7 @@ class FairQueue:
         request = job.request
         request.waiting.appendleft(job)
         self.job_count += 1
-        place = self._places.get(request, request)
-        self._enter(request, place).requests.move_to_end(place, last=False)
+        self._enter_first(request)
 
     def pop(self) -> Job:
         flow = self._order[0]
@@ -85,6 +84,10 @@ class FairQueue:
         self.job_count -= 1
         if not request.waiting:
             self.discard(request)
+        elif self._places[request] is not request:
+            # Once begun it is not replaced, or under overload no batch would ever be finished.
+            del flow.requests[self._places[request]]
+            self._enter_first(request)
         if flow.requests:
             del self._order[0]
             flow.rank = self._rank_for(flow.head)
@@ -100,6 +103,9 @@ class FairQueue:
         if not flow.requests:
             del self._flows[_flow_key(request)]
             del self._order[bisect_left(self._order, flow.rank, key=_rank)]
+
+    def _enter_first(self, request: Request) -> None:
+        self._enter(request, request).requests.move_to_end(request, last=False)
 
     def _enter(self, request: Request, place: Hashable) -> _Flow:
         flow = self._flows.get(_flow_key(request))

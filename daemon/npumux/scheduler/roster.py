@@ -31,13 +31,20 @@ class Roster:
                 newcomers.append(device)
                 continue
             unmatched.remove(member)
-            member.present = True
+            member.present, member.displaced = True, False
             if device.serial is None:
                 device = replace(member.device, warning=device.warning)
             member.device = device
         for member in unmatched:
             member.present = False
+            if member.device.serial is None and any(
+                d.place == member.device.place for d in devices
+            ):
+                member.displaced = True
         return [self._enrol(backend, device) for device in devices if device in newcomers]
+
+    def listed(self) -> list[Member]:
+        return [member for _, member in sorted(self.members.items()) if not member.displaced]
 
     def get(self, engine_id: int) -> Member:
         if engine_id not in self.members:
@@ -47,7 +54,7 @@ class Roster:
 
     def at_port(self, usb_port_id: int) -> list[Member]:
         """Those that are plugged in there, or else the last one that was."""
-        members = [m for m in list(self.members.values()) if m.device.usb_port_id == usb_port_id]
+        members = [member for member in self.listed() if member.device.usb_port_id == usb_port_id]
         return [m for m in members if m.life.state is not State.ABSENT] or members[-1:]
 
     def resolve(self, engine_id: int, usb_port_id: int | None) -> int:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from threading import Condition, Lock
 
 from npumux.core.engine import Backend, Device
-from npumux.core.errors import EngineFault, NpumuxError, OverLimit, Superseded, TooLate
+from npumux.core.errors import EngineFault, NpumuxError, OverLimit, Superseded, TooLate, Unavailable
 from npumux.core.job import Job, Request
 from npumux.core.model import Model
 from npumux.scheduler.admission import QueueLimits
@@ -29,6 +29,10 @@ _DROPS: dict[type, str] = {
     TooLate: "deadline_exceeded",
     Superseded: "aborted",
 }
+
+
+def stopping_error() -> Unavailable:
+    return Unavailable("the daemon is stopping; try again when it is back")
 
 
 class Switchboard:
@@ -54,8 +58,10 @@ class Switchboard:
             self.changed.notify_all()
 
     def wait_until(self, condition: Callable[[], object], timeout_s: float) -> bool:
+        """Whether the condition came true, before the timeout and before the pool stopped."""
         with self.changed:
-            return bool(self.changed.wait_for(lambda: self.stopping or condition(), timeout_s))
+            met = self.changed.wait_for(lambda: self.stopping or condition(), timeout_s)
+            return bool(met) and not self.stopping
 
     def move(self, member: Member, change: Change, detail: str, now: float) -> None:
         """Change a member's state, inside `changing`."""
