@@ -17,9 +17,8 @@ PYTEST = [
     *("-p", "no:cacheprovider", "-p", "pytest_timeout", "--tb=short"),
     *("-W", "error::pytest.PytestUnhandledThreadExceptionWarning"),
 ]
-# What the guest's other processes import: the daemon, the simulator and the commands.
-IMPORTS = "npumux.__main__, npumux.app, npumux.simulator.__main__, onnxruntime, rich.table"
-KERNEL_LOG_LINES = 60
+REHEARSAL = [sys.executable, "-m", "tests.kernel.rehearsal"]
+KERNEL_LOG_LINES = 40
 
 _CHECK = r"tests/kernel/checks\.py::\S+"
 
@@ -38,6 +37,7 @@ def main(pytest_options):
             VARIABLE: str(files.folder),
         }
         pytest = [*PYTEST, *pytest_options]
+        subprocess.run(REHEARSAL, env=environment, cwd=CHECKOUT, check=True)
         expected = _collect(pytest, environment)
         guest = Guest(scratch, ["/usr", sys.base_prefix, sys.prefix, CHECKOUT, files.folder])
         try:
@@ -50,9 +50,8 @@ def main(pytest_options):
 
 
 def _collect(pytest, environment):
-    """The names of the checks. This also leaves the guest bytecode, which it is slow to compile."""
+    """The names of the checks."""
     options = {"env": environment, "cwd": CHECKOUT, "text": True, "stdout": subprocess.PIPE}
-    subprocess.run([sys.executable, "-c", f"import {IMPORTS}"], check=True, **options)
     listing = subprocess.run([*pytest, "--collect-only", "--quiet"], check=False, **options)
     if listing.returncode:
         sys.exit(listing.stdout)

@@ -5,6 +5,7 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.kernel import rack
 from tests.support.daemon import wait_for
 
 POLL_S = 0.1
@@ -34,15 +35,13 @@ class Dongle(NamedTuple):
 KL520 = Dongle("kl520", port="1-1", place="1-1", usb_port_id=5)
 KL720 = Dongle("kl720", port="1-2", place="2-1", usb_port_id=6)
 DONGLES = KL520, KL720
-SIMULATED = "kl520+usbboot+unplugged,kl720+unplugged"
 
 
 class Cables:
     """USB/IP has no re-enumeration, so a thread attaches a dongle again whenever it boots."""
 
-    def __init__(self, simulator):
-        self._simulator = simulator
-        self._control = simulator.control
+    def __init__(self, control):
+        self._control = control
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_attached)
 
@@ -72,6 +71,5 @@ class Cables:
                     self._attach(dongle)
 
     def _attach(self, dongle):
-        host, port = self._simulator.address
-        usbip = ["usbip", "--tcp-port", str(port), "attach", "-r", host, "-b", dongle.port]
-        subprocess.run(usbip, check=True, stdout=subprocess.DEVNULL)
+        usbip = ["usbip", "attach", "--remote", rack.ADDRESS.host, "--busid", dongle.port]
+        subprocess.run(usbip, check=True)

@@ -13,14 +13,15 @@ from npumux.engines.kneron import KneronBackend
 from npumux.formats import read_artifact
 from npumux.usb.link import PIECE_BYTES
 from npumux_client import Unavailable
-from tests.kernel.cable import DONGLES, KL520, KL720, SIMULATED, Cables
+from tests.kernel import rack
+from tests.kernel.cable import DONGLES, KL520, KL720, Cables
 from tests.kernel.files import MODEL, SHAPE, Files
 from tests.kernel.server import Server
 from tests.kneron.rig import infer
 from tests.support.daemon import npumux, wait_for
-from tests.support.simulator import simulator
 
-FRAME_MS = 150  # leaves the guest mostly idle under load, which is what is quick to emulate
+# The kernel sends no hot-plug events into these namespaces, so only a rescan can find a dongle.
+IN_A_CONTAINER = ["unshare", "--user", "--map-root-user", "--net"]
 # It may read any file, since Python may be in root's home, but has no right to write a device.
 AS_NOBODY = [
     *("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"),
@@ -36,9 +37,9 @@ def files():
 
 
 @pytest.fixture(scope="session")
-def sim():
-    with simulator(SIMULATED, frame_ms=FRAME_MS) as running:
-        yield running
+def sim(files):
+    with rack.running(files.graph) as control:
+        yield control
 
 
 @pytest.fixture(scope="session")
@@ -57,7 +58,7 @@ def fresh_dongles(cables):
 
 
 def boots(sim):
-    return {dongle: sim.control.stats(dongle.port)["boots"] for dongle in DONGLES}
+    return {dongle: sim.stats(dongle.port)["boots"] for dongle in DONGLES}
 
 
 class TestOneDaemon:
@@ -66,7 +67,8 @@ class TestOneDaemon:
     @pytest.fixture(scope="class")
     @classmethod
     def shared_server(cls, files):
-        with Server(files) as server:
+        options = "--listen", "unix:/tmp/npumux.sock", "--metrics", "off"
+        with Server(files, *options, launcher=IN_A_CONTAINER) as server:
             yield server
 
     @pytest.fixture
@@ -74,7 +76,7 @@ class TestOneDaemon:
         yield shared_server
         print(shared_server.log)  # pytest shows it if the check has failed
 
-    def test_it_starts_with_no_dongles_and_adopts_them_without_udev(self, server, cables, sim):
+    def test_it_starts_with_no_dongles_and_adopts_them_by_rescanning(self, server, cables, sim):
         assert not server.client.engines()
         assert not server.client.ready(MODEL)
         for dongle in DONGLES:
@@ -83,7 +85,7 @@ class TestOneDaemon:
         for dongle in DONGLES:
             engine = server.engine(dongle)
             assert (engine.device, engine.usb_port_id) == (dongle.chip, dongle.usb_port_id)
-            assert engine.serial == sim.control.stats(dongle.port)["serial"]
+            assert engine.serial == sim.stats(dongle.port)["serial"]
             assert dongle.sysfs.joinpath(f"{dongle.place}:1.0/driver").resolve().name == "usbfs"
 
     def test_the_kl520_has_booted_over_usb(self, server, sim):
@@ -104,7 +106,7 @@ class TestOneDaemon:
         assert command.returncode == 0, command.stderr
         (model,) = json.loads(command.stdout)["models"]
         assert model["target"] == KL720.chip
-        assert model["artifact_crc"] == sim.control.stats(KL720.port)["checksum"]
+        assert model["artifact_crc"] == sim.stats(KL720.port)["checksum"]
         assert model["inputs"][0]["shape"] == list(SHAPE)
 
     def test_a_second_daemon_is_refused_and_resets_nothing(self, server, sim, files):
@@ -114,16 +116,6 @@ class TestOneDaemon:
                 assert "another process" in second.wait_for_state(dongle, "in_use").detail
             assert not second.client.ready(MODEL)
         assert (boots(sim), server.faults()) == before
-
-    def test_a_hung_dongle_times_out_and_is_rebooted_with_no_request_lost(self, server, sim):
-        before = boots(sim)
-        with server.under_load():
-            sim.control.hang(KL520.port)
-            server.wait_for_log("no result within")
-        sim.wait_for(KL520.port, timeout_s=30, boots=before[KL520] + 2)
-        server.wait_until_serving()
-        server.check_answers(KL520)
-        assert boots(sim)[KL720] == before[KL720]
 
     @each_dongle
     def test_unplugging_loses_no_request_and_replugging_keeps_the_id(self, server, cables, dongle):
@@ -135,6 +127,16 @@ class TestOneDaemon:
         server.wait_until_serving()
         server.check_answers(dongle)
         assert server.engine(dongle).engine_id == engine_id
+
+    def test_a_hung_dongle_times_out_and_is_rebooted_with_no_request_lost(self, server, sim):
+        before = boots(sim)
+        with server.under_load():
+            sim.hang(KL520.port)
+            server.wait_for_log("no result within")
+        wait_for(lambda: boots(sim)[KL520] == before[KL520] + 2, poll_s=0.15)
+        server.wait_until_serving()
+        server.check_answers(KL520)
+        assert boots(sim)[KL720] == before[KL720]
 
     def test_killed_under_load_it_is_replaced_with_no_replug(self, server, sim, files):
         before = boots(sim)

@@ -14,6 +14,7 @@ SHAPE = (1, 3, 288, 320)
 class Files:
     def __init__(self, folder=None):
         self.folder = Path(folder or os.environ[VARIABLE])
+        self.graph = self.folder / f"{MODEL}.onnx"
         self.models = self.folder / "models"
         self.firmware = self.folder / "firmware"
         self.frames = self.folder / "frames.npy"

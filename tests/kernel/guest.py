@@ -25,7 +25,7 @@ _MACHINE = [
     # deadlines mean the same however slow the emulation or busy the host.
     *("-icount", "shift=0"),
     # With no random addresses, QEMU translates Python's code once and not for each process.
-    *("-append", "console=ttyS0 panic=-1 norandmaps nokaslr mitigations=off cryptomgr.notests"),
+    *("-append", "console=ttyS0 panic=-1 norandmaps mitigations=off cryptomgr.notests"),
 ]
 
 

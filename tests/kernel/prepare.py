@@ -1,4 +1,4 @@
-"""Does on the host whatever would be slow in the guest."""
+"""Makes the guest's files on the host, where that is quick."""
 
 import numpy as np
 import onnxruntime
@@ -8,7 +8,7 @@ from npumux.simulator.pack import pack
 from tests.kernel.files import SHAPE
 from tests.support.models import save, tensor
 
-EXAMPLES = 5
+EXAMPLES = 4
 
 
 def write(files):
@@ -21,7 +21,7 @@ def write(files):
     frames = random.integers(-127, 128, (EXAMPLES, *SHAPE)).astype(np.float32)
     node = helper.make_node("Mul", ["x", "signs"], ["y"])
     tensors = [tensor("x", SHAPE)], [tensor("y", SHAPE)]
-    graph = save(files.folder / "signs.onnx", [node], *tensors, signs=signs)
+    graph = save(files.graph, [node], *tensors, signs=signs)
 
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     np.save(files.frames, frames)

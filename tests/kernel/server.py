@@ -1,8 +1,9 @@
-"""A daemon on the host's own USB, and the questions that the checks ask of it."""
+"""A daemon on the guest kernel's USB, and the questions that the checks ask of it."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -14,10 +15,12 @@ from tests.support.daemon import Daemon, wait_for
 
 REQUESTS_IN_FLIGHT = 4  # fills both slots of both dongles
 
+_wait_for = partial(wait_for, poll_s=0.15)  # each look is a call to the daemon
+
 
 class Server(Daemon):
-    def __init__(self, files, launcher=()):
-        super().__init__(files.models, "--firmware", files.firmware, launcher=launcher)
+    def __init__(self, files, *options, launcher=()):
+        super().__init__(files.models, "--firmware", files.firmware, *options, launcher=launcher)
         self._examples = files.examples()
 
     def __enter__(self):
@@ -36,15 +39,15 @@ class Server(Daemon):
         return sum(engine.faults for engine in self.client.engines())
 
     def wait_for_state(self, dongle, state):
-        return wait_for(lambda: (e := self.engine(dongle)) and e.state == state and e)
+        return _wait_for(lambda: (e := self.engine(dongle)) and e.state == state and e)
 
     def wait_for_job(self, dongle):
         jobs = self.engine(dongle).jobs
-        wait_for(lambda: self.engine(dongle).jobs > jobs)
+        _wait_for(lambda: self.engine(dongle).jobs > jobs)
 
     def wait_until_serving(self, *dongles):
         for dongle in dongles or DONGLES:
-            wait_for(lambda dongle=dongle: (e := self.engine(dongle)) and MODEL in e.models)
+            _wait_for(lambda dongle=dongle: (e := self.engine(dongle)) and MODEL in e.models)
             self.wait_for_state(dongle, "ready")
 
     def check_answers(self, dongle):

@@ -15,12 +15,12 @@ COMMAND = [sys.executable, "-m", "npumux"]
 _NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def wait_for(condition, timeout_s=30):
+def wait_for(condition, timeout_s=30, poll_s=0.02):
     """Poll until the condition gives something true, and return that."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout_s} s"
-        time.sleep(0.02)
+        time.sleep(poll_s)
     return value
 
 
@@ -45,7 +45,7 @@ class Daemon:
             command = [*self._launcher, *COMMAND, "serve", *map(str, self._arguments)]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         try:
-            serving = self.wait_for_log(r"serving gRPC on (.+), metrics on (\S+)")
+            serving = self.wait_for_log(r"serving gRPC on (.+); metrics: (\S+)")
         except BaseException:
             self.process.kill()
             raise
