@@ -84,7 +84,7 @@ class ModelSettings(_Table):
     max_replicas: Count | None = None
     engine_ids: tuple[Count, ...] = ()
     usb_port_ids: tuple[Count, ...] = ()
-    split_batches: StrictBool = True
+    split_batches: StrictBool | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -194,6 +194,9 @@ def _describe(problem: Mapping[str, Any]) -> str:
         message = "should be a list, in [brackets] or as [[tables]]"
     elif problem["type"] == "union_tag_not_found":
         message = 'needs a kind, such as kind = "onnxruntime"'
+    elif problem["type"] == "union_tag_invalid":
+        context = problem["ctx"]
+        message = f"there is no engine kind {context['tag']!r}; give {context['expected_tags']}"
     if problem["type"] != "value_error" and not isinstance(problem["input"], dict):
         message += f" (got {problem['input']!r})"
     return f"{where}: {message}" if where else message

@@ -43,6 +43,8 @@ def daemon(tmp_path_factory):
         models.identity(folder / f"{datatype}.onnx", dtype)
     models.sum_and_difference(folder / "pair.onnx")
     models.running_total(folder / "total.onnx")
+    models.brightest_is_one(folder / "normalise.onnx", first_axis="N")
+    models.identity(folder / "series.onnx", shape=["time", 4])
     models.counter(folder / "counter.onnx")
     models.scale(folder / "versions" / "2" / "model.onnx", 2)
     models.scale(folder / "versions" / "10" / "model.onnx", 10)
@@ -164,6 +166,9 @@ def test_an_empty_batch_is_left_to_the_runtime(client):
 def test_a_first_axis_that_is_no_batch_axis_is_not_cut(client):
     x = np.ones((6, 4), np.float32)
     assert np.array_equal(client.infer("total", inputs(x=x)).as_numpy("y"), x.cumsum(0))
+    assert parameter(client.infer("series", inputs(x=x)), "engine_ids") in ("4", "5")
+    picture = np.array([[25, 50], [100, 200]], np.uint8)
+    assert np.array_equal(client.infer("normalise", inputs(x=picture)).as_numpy("y"), picture / 200)
 
 
 @pytest.mark.parametrize(("version", "factor"), [("", 10), ("2", 2), ("10", 10)])

@@ -48,6 +48,17 @@ def running_total(path):
     return save(path, [node], [tensor("x", ["N", 4])], [tensor("y", ["N", 4])], axis=np.int64(0))
 
 
+def brightest_is_one(path, first_axis):
+    """Divides a uint8 picture by its maximum, which ties its rows together."""
+    nodes = [
+        helper.make_node("Cast", ["x"], ["real"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("ReduceMax", ["real"], ["peak"]),
+        helper.make_node("Div", ["real", "peak"], ["y"]),
+    ]
+    shape = [first_axis, "width"]
+    return save(path, nodes, [tensor("x", shape, np.uint8)], [tensor("y", shape)])
+
+
 def counter(path):
     """Counts to x one step at a time, so that a large x keeps its engine busy for hours."""
     body = helper.make_graph(

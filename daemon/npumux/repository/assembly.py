@@ -1,5 +1,6 @@
 """Joins artifacts into served models, each with one interface."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations, count
@@ -14,6 +15,8 @@ from npumux.core.tensors import DYNAMIC, Shape, TensorSpec
 from npumux.formats.views import model_names
 
 _generations = count(1)
+# What exporters call a batch axis. "unk__7" is the name that tf2onnx makes up for it.
+_BATCH_NAME = re.compile(r".*batch.*|n|b|bs|none|unk__\d+", re.IGNORECASE)
 
 
 def assemble(
@@ -39,7 +42,7 @@ def _model(name: str, version: str, variants: list[Variant], settings: ModelSett
     if first.artifact.format == "nef":
         batching = Batching.ROWS
         inputs, outputs = tuple(map(_batched, inputs)), tuple(map(_batched, outputs))
-    elif settings.split_batches and len(variants) == 1 and _has_batch_axis(first.info):
+    elif len(variants) == 1 and _has_batch_axis(first.info, settings.split_batches):
         batching = Batching.SHARES
     else:
         batching = Batching.WHOLE
@@ -61,10 +64,12 @@ def _row_shape(spec: TensorSpec) -> Shape:
     return shape[1:] if shape[:1] in ((1,), (DYNAMIC,)) else shape
 
 
-def _has_batch_axis(info: ModelInfo) -> bool:
-    names = {spec.axis_names[0] for spec in info.inputs if spec.axis_names} - {""}
+def _has_batch_axis(info: ModelInfo, user_says: bool | None) -> bool:
+    """Whether the first axis seems to be one. The pool also probes before it cuts a batch."""
     leads_freely = all(s.shape and s.shape[0] == DYNAMIC for s in info.inputs + info.outputs)
-    return bool(info.inputs) and leads_freely and len(names) <= 1
+    names = {spec.axis_names[0] for spec in info.inputs if spec.axis_names} - {""}
+    is_called_so = len(names) <= 1 and all(map(_BATCH_NAME.fullmatch, names))
+    return bool(info.inputs) and leads_freely and (is_called_so if user_says is None else user_says)
 
 
 def _check_pair(one: Variant, other: Variant) -> None:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from threading import Timer
 
 import numpy as np
@@ -12,7 +13,7 @@ from npumux.core.errors import BadArtifact, InvalidRequest, JobFailed
 from npumux.core.tensors import DYNAMIC, Array, RawTensor, TensorSpec
 
 PROBE_TIMEOUT_S = 10.0
-PROBE_ROWS = 4
+ROW_SIZES = (0.05, 1.0, 0.004, 0.3)
 PROBE_LENGTH = 32  # for other dynamic axes; most image models need a multiple of this
 
 
@@ -21,7 +22,7 @@ def fingerprint(engine: Engine, artifact: Artifact) -> int:
     checksum = 0
     for model in artifact.models:
         try:
-            outputs = _run(engine, artifact, model, _made_up(model.inputs, rows=1))
+            outputs = _run(engine, artifact, model, list(map(_fixed_input, model.inputs)))
         except (InvalidRequest, JobFailed) as error:
             raise BadArtifact(f"it loads but does not run: {error}") from error
         for output in outputs:
@@ -36,40 +37,47 @@ def rows_are_independent(engine: Engine, artifact: Artifact) -> bool:
     wrong answers without a sign. Where the probe cannot tell, the answer is no.
     """
     (model,) = artifact.models
-    inputs = _made_up(model.inputs, PROBE_ROWS)
-    try:
-        whole = _run(engine, artifact, model, inputs)
-        rows = [
-            _run(engine, artifact, model, [x[row : row + 1] for x in inputs])
-            for row in range(PROBE_ROWS)
-        ]
-        joined = [np.concatenate(parts) for parts in zip(*rows, strict=True)]
-    except (InvalidRequest, JobFailed, ValueError):
+    # Integers are often indices, and then only 0 and 1 are sure to be in range.
+    for largest_integer in (100, 1):
+        with suppress(InvalidRequest, JobFailed, ValueError):
+            inputs = [_uneven_rows(spec, largest_integer) for spec in model.inputs]
+            whole = _run(engine, artifact, model, inputs)
+            rows = [
+                _run(engine, artifact, model, [x[row : row + 1] for x in inputs])
+                for row in range(len(ROW_SIZES))
+            ]
+            joined = [np.concatenate(parts) for parts in zip(*rows, strict=True)]
+            return all(map(_shows_independence, whole, joined))
+    return False
+
+
+def _shows_independence(whole: Array, joined: Array) -> bool:
+    if whole.shape != joined.shape or len(whole) != len(ROW_SIZES):
         return False
-    return all(len(a) == PROBE_ROWS and _agree(a, b) for a, b in zip(whole, joined, strict=True))
-
-
-def _agree(a: Array, b: Array) -> bool:
-    if a.shape != b.shape or a.dtype.kind != "f":
-        return np.array_equal(a, b)
+    if (whole == whole[0]).all():
+        return False  # the input did not reach this output, so it says nothing
+    if whole.dtype.kind != "f":
+        return np.array_equal(whole, joined)
     # Kernels round differently at different batch sizes.
-    return np.allclose(a, b, rtol=1e-4, atol=1e-5 * float(np.abs(a).max(initial=0)))
+    return np.allclose(whole, joined, rtol=1e-4, atol=1e-5 * float(np.abs(whole).max()))
 
 
-def _made_up(specs: Sequence[TensorSpec], rows: int) -> list[Array]:
-    random = np.random.default_rng(0)
-    arrays = []
-    for spec in specs:
-        shape = [
-            length if length != DYNAMIC else PROBE_LENGTH if axis else rows
-            for axis, length in enumerate(spec.shape or ())
-        ]
-        # Integers are often indices, and every table has an entry 0 and 1.
-        values = random.random(shape, np.float32) - 0.5
-        if spec.dtype.kind != "f":
-            values = np.asarray(values > 0, np.float32)
-        arrays.append(values.astype("S" if spec.dtype == object else spec.dtype).astype(spec.dtype))
-    return arrays
+def _uneven_rows(spec: TensorSpec, largest_integer: int) -> Array:
+    """Rows of very different sizes, so that any sum, maximum or mean across them shows."""
+    shape = [PROBE_LENGTH if length == DYNAMIC else length for length in (spec.shape or ())[1:]]
+    noise = np.random.default_rng(zlib.crc32(spec.name.encode())).random((*shape, len(ROW_SIZES)))
+    if spec.dtype.kind == "f":
+        values = (noise - 0.25) * ROW_SIZES * 255
+    elif largest_integer == 1 or spec.dtype.kind == "b":
+        values = noise.round()
+    else:
+        values = np.ceil(noise * ROW_SIZES * largest_integer)
+    rows = np.moveaxis(values, -1, 0)
+    return (rows.astype("S") if spec.dtype == object else rows).astype(spec.dtype, order="C")
+
+
+def _fixed_input(spec: TensorSpec) -> Array:
+    return np.random.default_rng(0).random(spec.shape or (), np.float32) - np.float32(0.5)
 
 
 def _run(engine: Engine, artifact: Artifact, model: ModelInfo, inputs: list[Array]) -> list[Array]:
