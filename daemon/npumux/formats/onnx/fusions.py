@@ -42,6 +42,8 @@ def _optimised_graph(path: Path) -> Any:
         options = onnxruntime.SessionOptions()
         # The level above this one renames tensors, which leaves nothing to compare by.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        # So does the rewrite of int8 tensors to uint8, which the runtime makes on x86.
+        options.add_session_config_entry("session.qdqisint8allowed", "1")
         options.optimized_model_filepath = str(saved)
         # With its weights inside, a model over 2 GiB could not be saved.
         options.add_session_config_entry(
