@@ -59,7 +59,7 @@ async def _serve(
                 # Until now connections wait, so that the first request finds every engine loaded.
                 await _in_thread(pool.wait_until_settled, START_WAIT_S)
                 await server.start()
-                log.info("serving gRPC on %s, metrics on %s", server.address, metrics_address)
+                log.info("serving gRPC on %s; metrics: %s", server.address, metrics_address)
                 if on_serving:
                     await _in_thread(on_serving, server.address)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from npumux_client import InvalidArgument, NotFound, Unavailable
-from tests.support.daemon import wait_for
+from tests.support.daemon import npumux, wait_for
 from tests.support.files import nef_file
 from tests.support.rig import Traffic, rig, scale_nef, scale_onnx, serving
 from tests.support.simulator import simulator
@@ -40,6 +40,15 @@ def test_a_port_gives_the_descriptor_that_the_vendor_prints_and_its_models_run(n
             assert ready.client.model_info(**question, format="kneron") == expected
         for model in ready.client.models():
             infer_zeros(ready.client, model)
+
+
+def test_a_view_of_one_model_says_when_there_are_others():
+    with rig("kl720", nef_file("synthetic_kl720_flatbuffer_2models.nef")) as ready:
+        done = npumux(
+            "info", "--usb-port-id", 5, "--format", "odp", "--server", ready.daemon.address
+        )
+    assert json.loads(done.stdout)["name"].endswith(".32769")
+    assert "2models.32770 (kl720)" in done.stderr
 
 
 def test_a_dongle_can_be_asked_under_load(nef):

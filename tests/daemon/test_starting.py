@@ -49,7 +49,7 @@ def test_a_config_reads_the_same_however_an_editor_saved_it(tmp_path, saved):
         (b"[limits]\nbatch = true", "limits.batch: Input should be a valid integer (got True)"),
         (b"[limits]\ntimeout_s = nan", "limits.timeout_s: "),
         (b"[[engines]]\ncount = 2", "engines[1]: needs a kind"),
-        (b'[[engines]]\nkind = "tpu"', "'onnxruntime', 'kneron'"),
+        (b'[[engines]]\nkind = "tpu"', "no engine kind 'tpu'; give 'onnxruntime', 'kneron'"),
         (b'[[engines]]\nkind = "kneron"\nengine_id = 3', "with either serial or port_path"),
         (b'[[engines]]\nkind = "onnxruntime"\nengine_id = 3\n' * 2, "two engines have engine_id 3"),
         (b'[[models]]\nname = "a"\n' * 2, "two [[models]] tables are named 'a'"),
@@ -71,6 +71,7 @@ def test_a_bad_config_names_the_file_and_the_cause(tmp_path, text, cause):
         (["no-such.nef"], "no-such.nef does not exist"),
         (["--config", "no-such.toml"], "cannot read no-such.toml"),
         (["--engine", "onnxruntime:many"], "write KIND or KIND:COUNT"),
+        (["--listen", "unix:/no-such-folder/s"], "the folder /no-such-folder does not exist"),
         (["--simulate", "kl999"], "'kl999' is not a chip"),
     ],
 )
@@ -108,7 +109,7 @@ def test_broken_models_say_why_and_the_others_are_served(tmp_path):
     causes = {
         "strange": "NoSuchOperator",
         "cut": "cut.nef",
-        "orphan": "needs a simulated kl720",
+        "orphan": "needs an engine for simulated kl720",
         "twins": "need the same tensors",
     }
     with rig("kl520", tmp_path) as ready:
@@ -126,13 +127,19 @@ def test_broken_models_say_why_and_the_others_are_served(tmp_path):
 
 def test_models_are_named_by_stem_or_folder_and_clutter_is_ignored(tmp_path):
     model = models.scale(tmp_path / "all" / "my model.v2.ONNX")
-    for copy in ("all/by folder/weights.onnx", "all/triton/3/model.onnx", "alone/7/model.onnx"):
+    for copy in (
+        "all/by folder/weights.onnx",
+        "all/triton/3/model.onnx",
+        "alone/7/model.onnx",
+        "all/too/deep/x.onnx",
+    ):
         (tmp_path / copy).parent.mkdir(parents=True)
         shutil.copy(model, tmp_path / copy)
     for clutter in ("._my model.v2.onnx", "notes.txt", "triton/config.pbtxt"):
         (tmp_path / "all" / clutter).write_text("not a model")
     with rig("kl520", tmp_path / "all", model, tmp_path / "alone") as ready:
         served = {(each.name, each.version, each.ready) for each in ready.client.models()}
+        assert "too/deep/x.onnx is not served" in ready.daemon.log
     names = [("my model.v2", "1"), ("by folder", "1"), ("triton", "3"), ("alone", "7")]
     assert served == {(*name, True) for name in names}
 

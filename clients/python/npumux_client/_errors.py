@@ -67,7 +67,9 @@ def translating_errors(address: str) -> Iterator[None]:
         yield
     except grpc.RpcError as error:
         code, cause = error.code(), error.details() or error.code().name
-        if code is StatusCode.UNAVAILABLE and _NO_CONNECTION.match(cause):
+        if code is StatusCode.UNAVAILABLE and address.startswith(("http://", "https://")):
+            cause = f"{address} is a URL; give the daemon's address as HOST:PORT"
+        elif code is StatusCode.UNAVAILABLE and _NO_CONNECTION.match(cause):
             cause = (
                 f"no npumux daemon answers at {address}; "
                 "start one with `npumux serve`, or check the address"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -45,22 +45,30 @@ def request_header(model: str, client_id: str, options: InferOptions) -> ModelIn
     """All of a request but its inputs and its deadline."""
     if unknown := options.keys() - InferOptions.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    header = ModelInferRequest(model_name=model, model_version=options.get("version"))
-    for name in options.get("outputs") or ():
-        header.outputs.add(name=name)
-    parameters = header.parameters
-    parameters["client_id"].string_param = client_id
-    if engine_id := options.get("engine_id"):
-        parameters["engine_id"].int64_param = engine_id
-    if (usb_port_id := options.get("usb_port_id")) is not None:
-        parameters["usb_port_id"].int64_param = usb_port_id
-    if priority := options.get("priority"):
-        parameters["priority"].uint64_param = priority
-    if stream_id := options.get("stream_id"):
-        parameters["stream_id"].string_param = stream_id
-    if options.get("latest_only"):
-        parameters["latest_only"].bool_param = True
+    header = ModelInferRequest(model_name=model)
+    header.parameters["client_id"].string_param = client_id
+    for name, value in options.items():
+        try:
+            if value is not None:
+                _set_option(header, name, value)
+        except (TypeError, ValueError) as error:
+            raise InvalidArgument(f"{name} cannot be {value!r}: {error}") from None
     return header
+
+
+def _set_option(header: ModelInferRequest, name: str, value: Any) -> None:
+    match name:
+        case "version":
+            header.model_version = str(value)
+        case "outputs":
+            for output in [value] if isinstance(value, str) else value:
+                header.outputs.add(name=output)
+        case "engine_id" | "usb_port_id" | "priority":
+            header.parameters[name].uint64_param = value
+        case "stream_id":
+            header.parameters[name].string_param = str(value)
+        case "latest_only":
+            header.parameters[name].bool_param = bool(value)
 
 
 def encode_request(header: ModelInferRequest, inputs: Inputs, request_id: str = "") -> bytes:

@@ -5,6 +5,7 @@ import os
 import re
 import socket
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -99,6 +100,8 @@ def cannot_listen(address: str, error: Exception, flag: str) -> BadSetup:
 def _check_free(listen: str) -> None:
     """gRPC does not say why a bind failed, and would take a Unix socket from its live owner."""
     if listen.startswith(UNIX):
+        if not (folder := Path(listen.removeprefix(UNIX)).parent).is_dir():
+            raise BadSetup(f"cannot listen on {listen}: the folder {folder} does not exist")
         with socket.socket(socket.AF_UNIX) as probe:
             probe.settimeout(1)
             if probe.connect_ex(listen.removeprefix(UNIX)) == 0:

@@ -1,6 +1,7 @@
 """Commands that say what a model is, from its file or from the daemon."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -80,13 +81,17 @@ def info(
     """Describe a served model, what an engine holds, or else every model."""
     with connect(server) as client:
         if model or engine_id or usb_port_id is not None:
-            view = client.model_info(
+            ask = partial(
+                client.model_info,
                 model,
                 version=model_version,
                 engine_id=engine_id,
                 usb_port_id=usb_port_id,
-                format="json" if form == "table" else form,
             )
+            view = ask(format="json" if form == "table" else form)
+            if form in ("odp", "lre") and len(models := ask()["models"]) > 1:
+                names = ", ".join(f"{each['name']} ({each['target']})" for each in models)
+                note(f"This is the first of {names}; MODEL or --engine-id picks another.")
         elif form in ("table", "json"):
             # A model that could not be read has no tensors, and nothing else to describe.
             readable = [served for served in client.models() if served.outputs]

@@ -43,6 +43,7 @@ def serve(**flags: Any) -> None:
 
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)-7s %(message)s", "%F %T"))
+    handler.addFilter(_is_news)
     logging.basicConfig(handlers=[handler])
     logging.getLogger("npumux").setLevel(logging.INFO)
     if wants_demo := flags.pop("demo"):
@@ -50,6 +51,12 @@ def serve(**flags: Any) -> None:
         if not flags["usbip"]:
             flags["simulate"] = flags["simulate"] or demo.DONGLES
     app.run(partial(_merge, **flags), demo.show_prediction if wants_demo else None)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """grpc.aio logs a traceback whenever a client hangs up just as its reply is sent."""
+    error = record.exc_info[1] if record.exc_info else None
+    return type(error).__name__ != "ExecuteBatchError"
 
 
 class _PlainFormatter(logging.Formatter):
@@ -86,7 +93,7 @@ def _engine_table(flag: str) -> dict[str, object]:
     kind, colon, count = (part.strip() for part in flag.lower().partition(":"))
     if not colon:
         return {"kind": kind}
-    if kind == "kneron" or not count.isdecimal():
+    if kind == "kneron" or not count.isdecimal() or not int(count):
         raise click.BadParameter(
             f"{flag!r}: write KIND or KIND:COUNT, such as onnxruntime:2. Dongles need no count.",
             param_hint="--engine",

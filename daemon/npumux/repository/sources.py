@@ -1,5 +1,6 @@
 """Finds model files under the configured paths. A client's text never becomes a path."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,9 @@ from npumux.core.errors import BadSetup
 from npumux.formats import SUFFIXES
 
 FIRST_VERSION = 1
+
+log = logging.getLogger("npumux")
+_LAYOUTS = "a folder of models holds NAME.nef, NAME/FILE or NAME/VERSION/FILE"
 
 
 @dataclass
@@ -32,6 +36,8 @@ def find_sources(config: Config) -> dict[str, Source]:
             found = list(_walk(root))
         except OSError as error:
             raise BadSetup(f"cannot read {error.filename}: {error.strerror}") from None
+        if root.is_dir() and not found:
+            log.warning("%s holds no model yet; %s", root, _LAYOUTS)
         for name, version, path in found:
             if path.resolve() not in claimed:
                 source = sources.setdefault(name, Source(ModelSettings(name=name)))
@@ -70,6 +76,8 @@ def _walk_model_folder(folder: Path) -> Iterator[tuple[str, int, Path]]:
         elif entry.is_dir() and entry.name.isdecimal():
             for path in filter(_is_model, _entries(entry)):
                 yield _name(folder.name), int(entry.name), path
+        elif entry.is_dir() and (stray := next(filter(_is_model, entry.glob("[!.]*")), None)):
+            log.warning("%s is not served; %s", stray, _LAYOUTS)
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -91,7 +91,7 @@ def why_unavailable(roster: Roster, model: Model, engine_id: int = 0) -> str:
 def _needs(artifact: Artifact) -> str:
     if artifact.locked_to is not None:
         return f"the {artifact.target} with serial {artifact.locked_to:08X}"
-    return f"a {'simulated ' * artifact.simulated}{artifact.target} engine"
+    return f"an engine for {'simulated ' * artifact.simulated}{artifact.target}, and there is none"
 
 
 def _clash(roster: Roster, member: Member) -> str:

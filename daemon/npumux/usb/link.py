@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import usb.core
@@ -39,7 +39,7 @@ class _Window(array.array):  # type: ignore[type-arg]  # not subscriptable befor
     _memory: Bytes
 
     def __new__(cls, memory: Bytes) -> Self:
-        window = super().__new__(cls, "B")
+        window = cast(Self, super().__new__(cls, "B"))
         window._memory = memory
         return window
 
