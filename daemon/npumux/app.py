@@ -11,9 +11,10 @@ import anyio
 from anyio import to_thread
 from prometheus_client import start_http_server
 
-from npumux.api.call import Backstage
+from npumux.api.backstage import Backstage
+from npumux.api.listening import cannot_listen
 from npumux.api.metrics import Metrics
-from npumux.api.server import Server, cannot_listen
+from npumux.api.server import Server
 from npumux.config import MB, OFF, Config
 from npumux.core.address import Address
 from npumux.core.errors import NpumuxError
@@ -59,6 +60,7 @@ async def _serve(
                 # Until now connections wait, so that the first request finds every engine loaded.
                 await _in_thread(pool.wait_until_settled, START_WAIT_S)
                 await server.start()
+                log.info("the local lane: %s", server.lane.path)
                 log.info("serving gRPC on %s; metrics: %s", server.address, metrics_address)
                 if on_serving:
                     await _in_thread(on_serving, server.address)

@@ -73,6 +73,9 @@ class Limits(_Table):
     queue_requests: Count = 256
     batch: Annotated[Count, Field(le=65536)] = 1024
     timeout_s: Positive = 300.0
+    lanes: Count = 128
+    lane_mb: Count = 2048
+    regions: Count = 256
 
 
 class ModelSettings(_Table):
@@ -85,6 +88,7 @@ class ModelSettings(_Table):
     engine_ids: tuple[Count, ...] = ()
     usb_port_ids: tuple[Count, ...] = ()
     split_batches: StrictBool | None = None
+    dynamic_batching: StrictBool | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -137,6 +141,8 @@ class Config(_Table):
     metrics: Annotated[str, AfterValidator(lambda t: t if t == OFF else _address(t))] = (
         "127.0.0.1:8002"
     )
+    lane: Annotated[Literal["off"] | FilePath | None, Field(union_mode="left_to_right")] = None
+    shared_memory: StrictBool | None = None
     paths: tuple[FilePath, ...] = ()
     models: tuple[ModelSettings, ...] = ()
     engines: tuple[
@@ -145,6 +151,13 @@ class Config(_Table):
     kneron: Kneron = Kneron()
     limits: Limits = Limits()
     clients: Mapping[str, ClientSettings] = {}
+
+    @property
+    def allows_shared_memory(self) -> bool:
+        """It lets a caller name files on this host, so by default only local callers get it."""
+        if self.shared_memory is not None:
+            return self.shared_memory
+        return self.listen.startswith(UNIX) or Address.parse(self.listen).is_loopback
 
     @model_validator(mode="after")
     def _check(self) -> Self:

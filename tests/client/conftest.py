@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 from contextlib import ExitStack, closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -42,10 +43,16 @@ class Awaited:
             self._wait(generator.aclose())
 
 
+@pytest.fixture(params=[True, False], ids=["lane", "grpc"])
+def use_lane(request):
+    return request.param
+
+
 @pytest.fixture(params=[Client, Awaited], ids=["sync", "async"])
-def connect(request):
+def connect(request, use_lane):
+    make = partial(request.param, use_lane=use_lane)
     with ExitStack() as stack:
-        yield lambda *args, **kw: stack.enter_context(closing(request.param(*args, **kw)))
+        yield lambda *args, **keywords: stack.enter_context(closing(make(*args, **keywords)))
 
 
 @pytest.fixture(scope="session")

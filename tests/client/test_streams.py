@@ -102,10 +102,10 @@ def test_a_program_can_exit_in_the_middle_of_a_stream(daemon):
     assert (run.returncode, run.stderr) == (0, b"")
 
 
-def test_an_oversize_request_ends_the_stream_and_says_so(client):
+def test_an_oversize_request_says_so(client):
     inputs = [np.zeros((1, 2**24), np.float32)] * 2
     with pytest.raises((ResourceExhausted, Unavailable), match=r"larger than max|size limit"):
-        list(client.infer_many("double", inputs, return_errors=True))
+        list(client.infer_many("double", inputs))
 
 
 def test_a_window_of_nothing_is_refused_at_once(client):
@@ -145,7 +145,7 @@ def test_the_async_client_takes_an_async_source(daemon):
 
 
 def test_a_frozen_daemon_and_then_a_dead_one_end_their_streams(connect, tmp_path, monkeypatch):
-    monkeypatch.setattr(_pipeline, "_GRACE_S", 0.1)
+    monkeypatch.setattr(_pipeline, "GRACE_S", 0.1)
     endless = itertools.repeat(np.int64(1))
     with Daemon(models.counter(tmp_path / "counter.onnx")) as daemon:
         client = connect(daemon.address)

@@ -67,23 +67,18 @@ def test_join_writes_what_upb_writes(size):
     request = ModelInferRequest(id="7", raw_input_contents=contents)
     response = ModelInferResponse(id="7", raw_output_contents=contents)
     reply = ModelStreamInferResponse(infer_response=response)
+    header = ModelInferResponse(id="7").SerializeToString()
 
     assert wire.join(ModelInferRequest(id="7"), contents) == request.SerializeToString()
     assert wire.join(ModelInferResponse(id="7"), contents) == response.SerializeToString()
-    assert wire.join_stream_reply(ModelInferResponse(id="7"), contents) == reply.SerializeToString()
-
-
-def test_join_counts_a_typed_buffer_in_bytes():
-    array = np.arange(6, dtype=np.float32).reshape(2, 3)
-    data = wire.join_stream_reply(ModelInferResponse(), [array.data])
-    response = ModelStreamInferResponse.FromString(data).infer_response
-    assert response.raw_output_contents == [array.tobytes()]
+    assert wire.join_reply(header, contents) == response.SerializeToString()
+    assert wire.join_stream_reply(header, contents) == reply.SerializeToString()
 
 
 def test_large_contents_are_views_of_the_message():
     content = tensors.to_buffer(np.ones(100_000, np.float32))
     request = wire.join(ModelInferRequest(), [content])
-    reply = wire.join_stream_reply(ModelInferResponse(), [content])
+    reply = wire.join_stream_reply(b"", [content])
 
     assert wire.split(request, ModelInferRequest)[1][0].obj is request
     assert wire.split_stream_reply(reply)[1][0].obj is reply

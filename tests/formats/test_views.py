@@ -49,6 +49,8 @@ def test_a_nef_is_summarised_with_its_layouts_and_scales(two_models):
             "npu_shape": [1, 3, 32, 32],
             "scales": [1.0],
             "radixes": [8],
+            "stored_dtype": "int8",
+            "packed_bytes": 4096,
         }
     ]
     assert second["outputs"][0]["quantized_axis"] == 3

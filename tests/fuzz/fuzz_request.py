@@ -10,15 +10,14 @@ from pathlib import Path
 
 import atheris
 import numpy as np
-from google.protobuf.message import DecodeError
 
 with atheris.instrument_imports(include=["npumux.api", "npumux.core", "npumux_client"]):
-    from npumux.api.inputs import chosen_outputs, read_inputs
-    from npumux.api.terms import Caller, read_terms
+    from npumux.api.inputs import gather_contents, parse, read_inputs
+    from npumux.api.plan import Caller, Plan
+    from npumux.api.regions import Regions
     from npumux.config import Config, ModelSettings
     from npumux.core.errors import NpumuxError
-    from npumux.core.job import Request
-    from npumux.core.model import Role
+    from npumux.core.model import Batching, Role
     from npumux.formats import read_artifact
     from npumux.repository.assembly import assemble
     from npumux.scheduler.admission import QueueLimits
@@ -52,6 +51,10 @@ def seeds(model):
     request = ModelInferRequest(model_name=model.name, outputs=[{"name": model.outputs[0].name}])
     for key in ("priority", "timeout", "engine_id", "latest_only", "client_id"):
         request.parameters[key].int64_param = 0
+    if model.variants[0].artifact.format == "nef":
+        request.parameters["artifact_crc"].int64_param = model.variants[0].artifact.checksum
+        request.parameters["input_encoding"].string_param = "real"
+        request.parameters["output_encoding"].string_param = "quantized"
     contents = []
     for spec in model.inputs:
         array = np.full([abs(n) for n in spec.shape or [1]], b"1").astype(spec.dtype)
@@ -67,13 +70,14 @@ def seeds(model):
 
 def check(served, data):
     """Anything may be refused, but only with one of our own errors."""
-    with suppress(DecodeError, NpumuxError):
-        message, contents = wire.split(data, ModelInferRequest)
+    with suppress(NpumuxError):
+        message, contents = parse(data)
         model = served.get(message.model_name, served["n"])
-        terms = read_terms(message.parameters, Caller("peer", None), CONFIG, POOL)
-        chosen_outputs(message, model)
-        request = Request(model, read_inputs(message, contents, model, 64), terms, print)
-        request.split(2)
+        plan = Plan(message, model, CONFIG, POOL)
+        sources = gather_contents(plan.inputs, message, contents, Regions(CONFIG))
+        inputs = read_inputs(plan.inputs, sources)
+        request = plan.request(inputs, Caller("peer"), print)
+        request.split(2 if model.batching is Batching.SHARES else 1)
         for job in request.jobs:
             job.work(model.variants[0])
 

@@ -69,9 +69,9 @@ def bench():
 def test_libusb_gets_the_very_memory_that_is_packed_and_decoded(bench, monkeypatch):
     packed, encode_into = [], TensorCodec.encode_into
 
-    def spy(codec, values, out):
-        packed.append((out.ctypes.data, out.nbytes))
-        encode_into(codec, values, out)
+    def spy(codec, values, out, padded):
+        packed.append((out.ctypes.data, codec.size_bytes))
+        encode_into(codec, values, out, padded=padded)
 
     monkeypatch.setattr(TensorCodec, "encode_into", spy)
     bench.run()

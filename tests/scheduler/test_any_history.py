@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from npumux.core.errors import Cancelled
 from npumux.core.job import Request
-from npumux.scheduler.dispatch import FASTER
+from npumux.scheduler.route import FASTER
 from tests.scheduler.world import ROW_BYTES, World
 
 MAX_REQUESTS, MAX_BYTES = 6, 40 * ROW_BYTES

@@ -79,7 +79,7 @@ def serving(sim, *arguments):
 
 
 class Traffic:
-    """Clients that keep asking and check every answer. Any failure or wrong one fails the test."""
+    """Clients that keep asking, half of them over gRPC. No answer may fail or be wrong."""
 
     def __init__(self, address, model="m", factors=(2,), clients=6, rows=1):
         self.answers = 0
@@ -87,7 +87,7 @@ class Traffic:
         self._request = address, model, factors, rows
         self._seeds = count()
         self._stop = threading.Event()
-        self._threads = [threading.Thread(target=self._ask) for _ in range(clients)]
+        self._threads = [threading.Thread(target=self._ask, args=[n]) for n in range(clients)]
 
     def __enter__(self):
         for thread in self._threads:
@@ -104,9 +104,9 @@ class Traffic:
         target = self.answers + answers
         wait_for(lambda: self.problems or self.answers >= target)
 
-    def _ask(self):
+    def _ask(self, number):
         address, model, factors, rows = self._request
-        with Client(address, timeout_s=30) as client:
+        with Client(address, timeout_s=30, use_lane=number % 2 == 0) as client:
             while not self._stop.is_set() and len(self.problems) < 1000:
                 x = frames(next(self._seeds), rows)
                 try:

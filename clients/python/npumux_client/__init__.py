@@ -16,6 +16,7 @@ from npumux_client._errors import (
     Unavailable,
 )
 from npumux_client._inference import Result
+from npumux_client._lane import Lane, Slot
 
 __all__ = [
     "Aborted",
@@ -24,8 +25,10 @@ __all__ = [
     "ClientError",
     "DeadlineExceeded",
     "InvalidArgument",
+    "Lane",
     "NotFound",
     "ResourceExhausted",
     "Result",
+    "Slot",
     "Unavailable",
 ]

@@ -2,21 +2,26 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
+from contextlib import aclosing, suppress
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 import grpc
 
-from npumux_client import _calls
+from npumux_client import _calls, _lane_calls
 from npumux_client._errors import ClientError, Unavailable, translating_errors
-from npumux_client._inference import InferOptions, Inputs, Result, request_header
+from npumux_client._inference import InferOptions, Inputs, Result, request_header, set_timeout
+from npumux_client._lane_calls import Conveyor, succeeded
+from npumux_client._lane_connection import Connection, Parcel
+from npumux_client._lanes import Lanes
 from npumux_client._pipeline import DEFAULT_IN_FLIGHT, Pipeline
 from npumux_client.messages import pool_pb2
+from npumux_client.messages.inference_pb2 import ModelInferRequest
 
 T = TypeVar("T")
 
 
 class AsyncClient:
-    """`Client` for asyncio, with the same methods. Make it on the event loop that will use it."""
+    """`Client` for asyncio, with the same methods but `lane`. Make it on the loop that uses it."""
 
     def __init__(
         self,
@@ -24,11 +29,13 @@ class AsyncClient:
         *,
         client_id: str | None = None,
         timeout_s: float = _calls.DEFAULT_TIMEOUT_S,
+        use_lane: bool = True,
     ) -> None:
         self.address = address
         self.client_id = client_id or _calls.new_client_id()
         self.timeout_s = timeout_s
         self._channel = grpc.aio.insecure_channel(address, _calls.CHANNEL_OPTIONS)
+        self._lanes = Lanes(address, enabled=use_lane)
 
     async def __aenter__(self) -> Self:
         return self
@@ -37,11 +44,16 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
+        self._lanes.close()
         await self._channel.close(grace=None)
 
     async def infer(self, model: str, inputs: Inputs, **options: Unpack[InferOptions]) -> Result:
         header = request_header(model, self.client_id, options)
-        return await self._call(_calls.infer(header, inputs), options.get("timeout_s"))
+        timeout_s = self._timeout_s(options.get("timeout_s"))
+        set_timeout(header, timeout_s)
+        has_lane = await self._has_lane(timeout_s)
+        result = has_lane and await self._infer_on_lane(header, inputs, timeout_s)
+        return result or await self._call(_calls.infer(header, inputs), timeout_s)
 
     @overload
     def infer_many(
@@ -79,7 +91,7 @@ class AsyncClient:
         timeout_s = self._timeout_s(options.get("timeout_s"))
         pipeline = Pipeline(header, timeout_s, in_flight, return_errors)
         source = aiter(inputs) if isinstance(inputs, AsyncIterable) else _as_async(inputs)
-        return self._stream(pipeline, source)
+        return self._infer_many(pipeline, source)
 
     async def ready(self, model: str | None = None) -> bool:
         try:
@@ -148,6 +160,54 @@ class AsyncClient:
             reply = await method(call.request, timeout=self._timeout_s(timeout_s))
         return call.decode(reply)
 
+    async def _has_lane(self, timeout_s: float) -> bool:
+        if self._lanes.should_ask:
+            with self._lanes.asking():
+                self._lanes.learn(await self._call(_calls.lane(), timeout_s))
+        return self._lanes.are_usable
+
+    async def _infer_on_lane(
+        self, header: ModelInferRequest, inputs: Inputs, timeout_s: float
+    ) -> Result | None:
+        lanes, model = self._lanes, header.model_name
+        if not (parcel := Parcel.of(header, inputs)):
+            return None
+        slot_bytes = lanes.slot_bytes(model, parcel)
+        if not (connection := lanes.borrow(slot_bytes) or await self._open_lane(1, slot_bytes)):
+            return None
+        with Conveyor(lanes, connection, model) as conveyor:
+            if not conveyor.try_to_send(parcel):
+                return None
+            return succeeded(await conveyor.wait_async(max(0, timeout_s) + _calls.LANE_GRACE_S))
+
+    async def _open_lane(self, slots: int, slot_bytes: int) -> Connection | None:
+        if not self._lanes.has_room:
+            return None
+        return await asyncio.to_thread(self._lanes.try_to_open, slots, slot_bytes)
+
+    async def _infer_many(
+        self, pipeline: Pipeline, inputs: AsyncIterator[Inputs]
+    ) -> AsyncGenerator[Result | ClientError, None]:
+        lanes, model = self._lanes, pipeline.header.model_name
+        ahead = []
+        if await self._has_lane(pipeline.patience_s):
+            with suppress(StopAsyncIteration):
+                ahead.append(await anext(inputs))
+        while ahead and (parcel := Parcel.of(pipeline.header, ahead[0])):
+            connection = await self._open_lane(pipeline.in_flight, lanes.slot_bytes(model, parcel))
+            if not connection:
+                break
+            conveyor = Conveyor(lanes, connection, model)
+            run = _lane_calls.stream_async(conveyor, pipeline, _as_async(ahead, then=inputs))
+            async with aclosing(run):
+                async for outcome in run:
+                    yield outcome
+            if not (ahead := conveyor.leftover):
+                return
+        async with aclosing(self._stream(pipeline, _as_async(ahead, then=inputs))) as run:
+            async for outcome in run:
+                yield outcome
+
     async def _stream(
         self, pipeline: Pipeline, inputs: AsyncIterator[Inputs]
     ) -> AsyncGenerator[Result | ClientError, None]:
@@ -193,6 +253,9 @@ async def _next_reply(
     return reply if isinstance(reply, bytes) else None
 
 
-async def _as_async(items: Iterable[T]) -> AsyncIterator[T]:
+async def _as_async(items: Iterable[T], then: AsyncIterator[T] | None = None) -> AsyncIterator[T]:
     for item in items:
         yield item
+    if then is not None:
+        async for item in then:
+            yield item

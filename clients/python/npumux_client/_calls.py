@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 DEFAULT_ADDRESS = "127.0.0.1:8001"
 DEFAULT_TIMEOUT_S = 30.0
+LANE_GRACE_S = 0.1  # for the daemon to say that a request on a lane is too late
 CHANNEL_OPTIONS = (
     # The daemon sets the limits, and can say what they are.
     ("grpc.max_send_message_length", -1),
@@ -144,6 +145,10 @@ def reset(engine_id: int) -> Call[pool_pb2.Engine]:
         pool_pb2.ResetEngineRequest(engine_id=engine_id),
         lambda data: pool_pb2.ResetEngineResponse.FromString(data).engine,
     )
+
+
+def lane() -> Call[pool_pb2.GetLaneResponse]:
+    return _call(_POOL + "GetLane", pool_pb2.GetLaneRequest(), pool_pb2.GetLaneResponse.FromString)
 
 
 def events(replay: bool) -> Call[pool_pb2.WatchEventsResponse]:

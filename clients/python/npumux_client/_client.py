@@ -4,15 +4,23 @@ import queue
 import sys
 import threading
 from collections.abc import Generator, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 import grpc
 
-from npumux_client import _calls
-from npumux_client._errors import ClientError, Unavailable, translating_errors
-from npumux_client._inference import InferOptions, Inputs, Result, request_header
-from npumux_client._pipeline import DEFAULT_IN_FLIGHT, Pipeline
+from npumux_client import _calls, _lane_calls
+from npumux_client._errors import ClientError, InvalidArgument, Unavailable, translating_errors
+from npumux_client._inference import InferOptions, Inputs, Result, request_header, set_timeout
+from npumux_client._lane import Lane
+from npumux_client._lane_calls import Conveyor, succeeded
+from npumux_client._lane_connection import Parcel
+from npumux_client._lanes import Lanes
+from npumux_client._pipeline import DEFAULT_IN_FLIGHT, GRACE_S, Pipeline
+from npumux_client.lane_wire import MOST_SLOTS
 from npumux_client.messages import pool_pb2
+from npumux_client.messages.inference_pb2 import ModelInferRequest
 
 T = TypeVar("T")
 
@@ -21,7 +29,8 @@ class Client:
     """A connection to the daemon at HOST:PORT or unix:PATH. Threads may share it.
 
     The daemon shares engine time fairly between client ids. `timeout_s` bounds every call but
-    `events`. Whatever the daemon refuses raises a ClientError.
+    `events`. Whatever the daemon refuses raises a ClientError. Tensors go to a daemon on this host
+    through shared memory, unless `use_lane` is false.
     """
 
     def __init__(
@@ -30,11 +39,13 @@ class Client:
         *,
         client_id: str | None = None,
         timeout_s: float = _calls.DEFAULT_TIMEOUT_S,
+        use_lane: bool = True,
     ) -> None:
         self.address = address
         self.client_id = client_id or _calls.new_client_id()
         self.timeout_s = timeout_s
         self._channel = grpc.insecure_channel(address, _calls.CHANNEL_OPTIONS)
+        self._lanes = Lanes(address, enabled=use_lane)
 
     def __enter__(self) -> Self:
         return self
@@ -44,12 +55,16 @@ class Client:
 
     def close(self) -> None:
         """Cancel the calls that are under way, and hang up."""
+        self._lanes.close()
         self._channel.close()
 
     def infer(self, model: str, inputs: Inputs, **options: Unpack[InferOptions]) -> Result:
         """Run the model on arrays by name, or on one array if it has one input."""
         header = request_header(model, self.client_id, options)
-        return self._call(_calls.infer(header, inputs), options.get("timeout_s"))
+        timeout_s = self._timeout_s(options.get("timeout_s"))
+        set_timeout(header, timeout_s)
+        result = self._has_lane(timeout_s) and self._infer_on_lane(header, inputs, timeout_s)
+        return result or self._call(_calls.infer(header, inputs), timeout_s)
 
     @overload
     def infer_many(
@@ -91,7 +106,33 @@ class Client:
         header = request_header(model, self.client_id, options)
         timeout_s = self._timeout_s(options.get("timeout_s"))
         pipeline = Pipeline(header, timeout_s, in_flight, return_errors)
-        return self._stream(pipeline, iter(inputs))
+        return self._infer_many(pipeline, iter(inputs))
+
+    def lane(
+        self,
+        model: str,
+        like: Inputs,
+        *,
+        slots: int = 2,
+        output_bytes: int = 16 << 20,
+        **options: Unpack[InferOptions],
+    ) -> Lane:
+        """Slots for requests whose inputs have the names, shapes and dtypes of `like`.
+
+        Outputs that take more than `output_bytes` still arrive, but as copies.
+        """
+        header = request_header(model, self.client_id, options)
+        timeout_s = self._timeout_s(options.get("timeout_s"))
+        set_timeout(header, timeout_s)
+        if not (parcel := Parcel.of(header, like)):
+            raise InvalidArgument("a lane cannot carry strings; use infer or infer_many")
+        if not 0 < slots <= MOST_SLOTS:
+            raise InvalidArgument(f"a lane has 1 to {MOST_SLOTS} slots, not {slots}")
+        lanes = self._lanes
+        lanes.forget_daemon()
+        self._has_lane(timeout_s)
+        connection = lanes.open(slots, parcel.size_bytes + max(1, output_bytes))
+        return Lane(connection, parcel, timeout_s + GRACE_S, partial(lanes.discard, connection))
 
     def ready(self, model: str | None = None) -> bool:
         """Whether the model, or else the daemon, takes requests. False if no daemon answers."""
@@ -168,6 +209,43 @@ class Client:
         with translating_errors(self.address):
             reply = method(call.request, timeout=self._timeout_s(timeout_s))
         return call.decode(reply)
+
+    def _has_lane(self, timeout_s: float) -> bool:
+        if self._lanes.should_ask:
+            with self._lanes.asking():
+                self._lanes.learn(self._call(_calls.lane(), timeout_s))
+        return self._lanes.are_usable
+
+    def _infer_on_lane(
+        self, header: ModelInferRequest, inputs: Inputs, timeout_s: float
+    ) -> Result | None:
+        """None if the request has not been sent, and is to go over gRPC."""
+        lanes, model = self._lanes, header.model_name
+        if not (parcel := Parcel.of(header, inputs)):
+            return None
+        slot_bytes = lanes.slot_bytes(model, parcel)
+        if not (connection := lanes.borrow(slot_bytes) or lanes.try_to_open(1, slot_bytes)):
+            return None
+        with Conveyor(lanes, connection, model) as conveyor:
+            if not conveyor.try_to_send(parcel):
+                return None
+            return succeeded(conveyor.wait(max(0, timeout_s) + _calls.LANE_GRACE_S))
+
+    def _infer_many(
+        self, pipeline: Pipeline, inputs: Iterator[Inputs]
+    ) -> Generator[Result | ClientError, None, None]:
+        lanes, model = self._lanes, pipeline.header.model_name
+        # A lane is sized for its first item, and makes way for another when an item outgrows it.
+        ahead = list(islice(inputs, 1)) if self._has_lane(pipeline.patience_s) else []
+        while ahead and (parcel := Parcel.of(pipeline.header, ahead[0])):
+            connection = lanes.try_to_open(pipeline.in_flight, lanes.slot_bytes(model, parcel))
+            if not connection:
+                break
+            conveyor = Conveyor(lanes, connection, model)
+            yield from _lane_calls.stream(conveyor, pipeline, chain(ahead, inputs))
+            if not (ahead := conveyor.leftover):
+                return
+        yield from self._stream(pipeline, chain(ahead, inputs))
 
     def _stream(
         self, pipeline: Pipeline, inputs: Iterator[Inputs]

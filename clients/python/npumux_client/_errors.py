@@ -51,6 +51,7 @@ class Aborted(ClientError):
 
 
 _CLASSES = {subclass.code: subclass for subclass in ClientError.__subclasses__()}
+_CODES = {code.value[0]: code for code in StatusCode}
 # grpcio gives its own failures the same status as the daemon's, so only the words tell them apart.
 _NO_CONNECTION = re.compile(
     r"failed to connect|connections to all backends failing|DNS resolution failed|errors resolving"
@@ -89,6 +90,15 @@ def stream_error(error_message: str) -> ClientError:
     if failure and failure["code"] in StatusCode.__members__:
         return _error(StatusCode[failure["code"]], failure["cause"])
     return ClientError(error_message)
+
+
+def error_for(status: int, cause: str) -> ClientError:
+    """From a status code's number."""
+    return _error(_CODES.get(status, StatusCode.UNKNOWN), cause)
+
+
+def cancelled() -> ClientError:
+    return _error(StatusCode.CANCELLED, "the client has been closed")
 
 
 def _error(code: StatusCode, cause: str) -> ClientError:

@@ -1,8 +1,8 @@
 """Arrays into a request, and a reply into a Result. No I/O happens here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypedDict
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -25,6 +25,9 @@ class InferOptions(TypedDict, total=False):
     timeout_s: float | None  # the client's by default
     stream_id: str | None  # names the camera, or other source, that the frame is from
     latest_only: bool | None  # replace the frame of that stream that is still queued
+    input_encoding: Literal["real", "quantized", "packed"] | None  # the last two need the CRC
+    output_encoding: Literal["real", "quantized"] | None
+    artifact_crc: int | None  # run only on this NEF
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,8 @@ class Result:
     engine_ids: tuple[int, ...]  # one for each job that the request became
     simulated: bool  # a simulated dongle had a part in it
     fallback: bool  # the model's fallback artifact had a part in it
+    # With quantised outputs, what to divide each by to get the real values.
+    factors: dict[str, Array] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Array:
         return self.outputs[name]
@@ -63,9 +68,9 @@ def _set_option(header: ModelInferRequest, name: str, value: Any) -> None:
         case "outputs":
             for output in [value] if isinstance(value, str) else value:
                 header.outputs.add(name=output)
-        case "engine_id" | "usb_port_id" | "priority":
+        case "engine_id" | "usb_port_id" | "priority" | "artifact_crc":
             header.parameters[name].uint64_param = value
-        case "stream_id":
+        case "stream_id" | "input_encoding" | "output_encoding":
             header.parameters[name].string_param = str(value)
         case "latest_only":
             header.parameters[name].bool_param = bool(value)
@@ -76,16 +81,35 @@ def encode_request(header: ModelInferRequest, inputs: Inputs, request_id: str = 
     request = ModelInferRequest(id=request_id)
     request.MergeFrom(header)
     contents = []
+    for name, array in add_inputs(request, inputs).items():
+        try:
+            contents.append(tensors.to_buffer(array))
+        except ValueError as error:
+            raise _cannot_send(name, error) from error
+    return wire.join(request, contents)
+
+
+def add_inputs(request: ModelInferRequest, inputs: Inputs) -> dict[str, Array]:
+    """Describe the inputs in the request, and return them in that order."""
+    arrays = {}
     # The daemon takes an input without a name for the model's only one.
     for name, value in (inputs if isinstance(inputs, Mapping) else {"": inputs}).items():
         try:
-            array = np.asarray(value)
+            array = arrays[name] = np.asarray(value)
             datatype = tensors.datatype_of(array.dtype)
-            contents.append(tensors.to_buffer(array))
         except ValueError as error:
-            raise InvalidArgument(f"cannot send {name or 'the input'}: {error}") from error
+            raise _cannot_send(name, error) from error
         request.inputs.add(name=name, datatype=datatype, shape=array.shape)
-    return wire.join(request, contents)
+    return arrays
+
+
+def set_timeout(header: ModelInferRequest, timeout_s: float) -> None:
+    """For where gRPC's deadline cannot stand for one request's."""
+    header.parameters["timeout"].int64_param = max(1, round(min(timeout_s, 1e9) * 1e6))  # 0: never
+
+
+def _cannot_send(name: str, error: ValueError) -> InvalidArgument:
+    return InvalidArgument(f"cannot send {name or 'the input'}: {error}")
 
 
 def decode_result(response: ModelInferResponse, contents: Sequence[memoryview]) -> Result:
@@ -100,4 +124,15 @@ def decode_result(response: ModelInferResponse, contents: Sequence[memoryview]) 
         engine_ids=tuple(map(int, engine_ids.split(","))) if engine_ids else (),
         simulated=parameters["simulated"].bool_param,
         fallback=parameters["fallback"].bool_param,
+        factors={o.name: _factors(o) for o in response.outputs if "scales" in o.parameters},
     )
+
+
+def _factors(output: ModelInferResponse.InferOutputTensor) -> Array:
+    parameters = output.parameters
+    scales = np.array(parameters["scales"].string_param.split(","), np.float32)
+    radixes = np.array(parameters["radixes"].string_param.split(","), np.int32)
+    shape = [1] * len(output.shape)
+    shape[parameters["quantized_axis"].int64_param] = len(scales)
+    factors: Array = np.ldexp(scales, radixes).reshape(shape)
+    return factors

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from npumux_client import wire
 from npumux_client._errors import ClientError, DeadlineExceeded, Unavailable, stream_error
-from npumux_client._inference import Inputs, Result, decode_result, encode_request
+from npumux_client._inference import Inputs, Result, decode_result, encode_request, set_timeout
 from npumux_client.messages.inference_pb2 import ModelInferRequest
 
 DEFAULT_IN_FLIGHT = 16
 # The daemon enforces each request's timeout. This is how long its word on that may take.
-_GRACE_S = 2.0
+GRACE_S = 2.0
 
 
 class Pipeline:
@@ -20,13 +20,13 @@ class Pipeline:
     ) -> None:
         if in_flight < 1:
             raise ValueError(f"in_flight must be at least 1, got {in_flight}")
-        header.parameters["timeout"].int64_param = max(1, round(timeout_s * 1e6))  # 0 means never
+        set_timeout(header, timeout_s)
         self.in_flight = in_flight
-        self.patience_s = timeout_s + _GRACE_S
+        self.patience_s = timeout_s + GRACE_S
         self.inputs_exhausted = False
         # What the caller's inputs raised. gRPC would log it and drop the answers still to come.
         self.input_failure: Exception | None = None
-        self._header = header
+        self.header = header
         self._return_errors = return_errors
         self._sent = 0
         self._delivered = 0
@@ -38,7 +38,7 @@ class Pipeline:
         return self._sent - self._delivered
 
     def encode(self, inputs: Inputs) -> bytes:
-        request = encode_request(self._header, inputs, str(self._sent))
+        request = encode_request(self.header, inputs, str(self._sent))
         self._sent += 1
         return request
 
@@ -55,9 +55,12 @@ class Pipeline:
         )
         while (outcome := self._early.pop(str(self._delivered), None)) is not None:
             self._delivered += 1
-            if isinstance(outcome, ClientError) and not self._return_errors:
-                raise outcome
-            yield outcome
+            yield self.checked(outcome)
+
+    def checked(self, outcome: Result | ClientError) -> Result | ClientError:
+        if isinstance(outcome, ClientError) and not self._return_errors:
+            raise outcome
+        return outcome
 
     def silence(self) -> DeadlineExceeded:
         return DeadlineExceeded(f"the daemon has sent no reply for {self.patience_s:g} s")

@@ -29,6 +29,7 @@ DATATYPES: dict[str, np.dtype[Any]] = {
 MAX_RANK = 32  # all that numpy 1 can hold
 
 _DATATYPE_NAMES = {(dtype.kind, dtype.itemsize): name for name, dtype in DATATYPES.items()}
+_PLAIN_DTYPES = {dtype for dtype in DATATYPES.values() if not dtype.hasobject}
 _STRING_KINDS = "OSTU"
 _ELEMENT_LENGTH = struct.Struct("<I")
 
@@ -45,6 +46,8 @@ def datatype_of(dtype: DTypeLike) -> str:
 
 def to_buffer(array: Array) -> memoryview:
     """The array's raw contents: a view of it, if it is C-contiguous and little-endian."""
+    if array.dtype in _PLAIN_DTYPES and array.flags.c_contiguous and array.size:
+        return array.data.cast("B")
     datatype = datatype_of(array.dtype)
     if datatype == "BYTES":
         return memoryview(b"".join(_prefixed_elements(array)))

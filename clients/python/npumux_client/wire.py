@@ -7,7 +7,8 @@ What is accepted is what protobuf accepts, with one exception: a message of more
 top-level fields is refused, since each two-byte field can cost a hundred bytes to hold.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError
@@ -57,34 +58,37 @@ def split_stream_reply(data: bytes) -> tuple[ModelStreamInferResponse, list[memo
 
 
 def join(message: ModelInferRequest | ModelInferResponse, contents: Sequence[Buffer]) -> bytes:
-    """Serialise the message with these raw contents, copying each of them once."""
-    return b"".join(_pieces(message, contents))
-
-
-def join_stream_reply(response: ModelInferResponse, contents: Sequence[Buffer]) -> bytes:
-    """As `join`, inside the wrapper that streams use."""
-    pieces = list(_pieces(response, contents))
-    size_bytes = sum(memoryview(piece).nbytes for piece in pieces)
-    return b"".join([_field_header(_INFER_RESPONSE.number, size_bytes), *pieces])
-
-
-def _pieces(
-    message: ModelInferRequest | ModelInferResponse, contents: Sequence[Buffer]
-) -> Iterator[Buffer]:
+    """Serialise the message with these raw contents, each flat bytes and copied once."""
     number = _RAW_CONTENTS[type(message)].number
-    yield message.SerializeToString()
+    return b"".join(_pieces(message.SerializeToString(), number, contents))
+
+
+def join_reply(response: bytes, contents: Sequence[Buffer]) -> bytes:
+    """As `join`, for a response that is serialised already."""
+    return b"".join(_pieces(response, _RAW_CONTENTS[ModelInferResponse].number, contents))
+
+
+def join_stream_reply(response: bytes, contents: Sequence[Buffer]) -> bytes:
+    """As `join_reply`, inside the wrapper that streams use."""
+    pieces = _pieces(response, _RAW_CONTENTS[ModelInferResponse].number, contents)
+    return b"".join([_field_header(_INFER_RESPONSE.number, sum(map(len, pieces))), *pieces])
+
+
+def _pieces(message: bytes, number: int, contents: Sequence[Buffer]) -> list[Buffer]:
+    pieces: list[Buffer] = [message]
     for content in contents:
-        yield _field_header(number, memoryview(content).nbytes)
-        yield content
+        pieces += _field_header(number, len(content)), content
+    return pieces
 
 
-def _field_header(number: int, size_bytes: int) -> bytearray:
+@lru_cache(maxsize=256)
+def _field_header(number: int, size_bytes: int) -> bytes:
     header = bytearray([number << 3 | _LENGTH_DELIMITED])  # one byte, for numbers below 16
     while size_bytes > 0x7F:
         header.append(size_bytes & 0x7F | 0x80)
         size_bytes >>= 7
     header.append(size_bytes)
-    return header
+    return bytes(header)
 
 
 def _take_contents(message: ModelInferRequest | ModelInferResponse) -> list[memoryview]:

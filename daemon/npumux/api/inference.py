@@ -1,15 +1,17 @@
 """ModelInfer and ModelStreamInfer. Both take and give bytes, so that tensors are not copied."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
 
-from npumux.api.call import Backstage, Call
+from npumux.api.backstage import Backstage
+from npumux.api.call import Call
+from npumux.api.plan import Caller
 from npumux.api.status import Status
-from npumux.api.terms import Caller
 from npumux_client import wire
 from npumux_client.messages.inference_pb2 import ModelInferResponse, ModelStreamInferResponse
 
@@ -23,11 +25,12 @@ class InferenceService:
         self._backstage = backstage
 
     async def model_infer(self, data: bytes, context: Context) -> bytes:
-        done = asyncio.Event()
-        call = Call(self._backstage, lambda _: done.set())
+        done = self._backstage.loop.create_future()
+        call = Call(self._backstage, lambda _: None if done.cancelled() else done.set_result(None))
         try:
-            await call.start(data, _caller(context))
-            await done.wait()
+            if reading := call.start(data, _caller(context)):
+                await reading
+            await done
         except asyncio.CancelledError:
             call.abandon()
             raise
@@ -37,7 +40,7 @@ class InferenceService:
             context.set_code(reply.code)
             context.set_details(reply.detail)
             return b""
-        return wire.join(*reply)
+        return wire.join_reply(*reply)
 
     async def model_stream_infer(self, messages: AsyncIterator[bytes], context: Context) -> None:
         await _Stream(self._backstage, context).serve(messages)
@@ -77,7 +80,8 @@ class _Stream:
                 await self._window.acquire()
                 call = Call(self._backstage, self._done.put_nowait)
                 self._open.add(call)
-                await call.start(data, caller)
+                if reading := call.start(data, caller):
+                    await reading
         finally:
             self._done.put_nowait(None)
 
@@ -94,4 +98,5 @@ def _stream_reply(call: Call) -> bytes:
 
 def _caller(context: Context) -> Caller:
     remaining_s = context.time_remaining()
-    return Caller(context.peer(), None if remaining_s is None else time.monotonic() + remaining_s)
+    deadline = math.inf if remaining_s is None else time.monotonic() + remaining_s
+    return Caller(context.peer(), deadline)

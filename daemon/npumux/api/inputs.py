@@ -2,16 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
+from npumux.api.parameters import Parameters
+from npumux.api.regions import Regions, Span, read_span
+from npumux.config import MB, Limits
 from npumux.core.errors import InvalidRequest, OverLimit
 from npumux.core.model import Batching, Model
-from npumux.core.tensors import DYNAMIC, Array, TensorSpec
+from npumux.core.tensors import DYNAMIC, Array, Shape, TensorSpec
+from npumux_client import wire
 from npumux_client.messages.inference_pb2 import ModelInferRequest
 from npumux_client.tensors import MAX_RANK, datatype_of, from_buffer
 
 Tensor = ModelInferRequest.InferInputTensor
+Source = memoryview | Tensor  # raw contents, or a tensor with typed ones
 
 # The field of typed contents that each datatype uses, and the type that the field holds.
 _TYPED_FIELDS = {
@@ -28,44 +35,105 @@ _TYPED_FIELDS = {
     "FP64": ("fp64_contents", "f8"),
     "BYTES": ("bytes_contents", "O"),
 }
-# To ignore one of these would give the client something other than what it asked for.
-_UNSUPPORTED = {"shared_memory_region": "shared memory", "classification": "classification"}
 
 
-def read_inputs(
-    message: ModelInferRequest, contents: Sequence[memoryview], model: Model, max_batch: int
-) -> list[Array]:
-    """In the model's order. Raw numeric contents are viewed, not copied."""
-    given = _positions(message, model)
-    for tensor in message.inputs:
-        _refuse_extensions(tensor)
-    if contents and len(contents) != len(message.inputs):
-        raise InvalidRequest(
-            f"expected {len(message.inputs)} raw_input_contents, one for each input, "
-            f"got {len(contents)}"
-        )
-    arrays = [
-        _read(spec, message.inputs[position], contents[position] if contents else None)
-        for spec, position in zip(model.inputs, given, strict=True)
+class Input(NamedTuple):
+    """One input, as a request describes it."""
+
+    name: str
+    position: int  # among the request's inputs
+    dtype: np.dtype[Any]
+    shape: Shape
+    size_bytes: int | None  # None for strings
+    span: Span | None  # if it is in shared memory
+
+    def read(self, source: Source) -> Array:
+        """Raw numbers are viewed, not copied."""
+        try:
+            if not isinstance(source, memoryview):
+                return _from_typed(source, self.dtype, list(self.shape))
+            if len(source) == self.size_bytes:
+                return np.ndarray(self.shape, self.dtype, source)
+            return from_buffer(source, datatype_of(self.dtype), self.shape)
+        except ValueError as error:
+            raise InvalidRequest(f"input {self.name!r}: {error}") from None
+
+
+class Output(NamedTuple):
+    position: int  # among the model's outputs
+    span: Span | None = None  # if it goes to shared memory
+
+
+def parse(data: bytes) -> tuple[ModelInferRequest, list[memoryview]]:
+    try:
+        return wire.split(data, ModelInferRequest)
+    except DecodeError as error:
+        raise InvalidRequest(f"the message is not a ModelInferRequest: {error}") from None
+
+
+def check_inputs(
+    message: ModelInferRequest, model: Model, specs: Sequence[TensorSpec]
+) -> list[Input]:
+    """In the model's order. `specs` are the model's inputs in the request's encoding."""
+    inputs = [
+        _check(spec, message.inputs[position], position)
+        for spec, position in zip(specs, _positions(message, model), strict=True)
     ]
     if model.batching is not Batching.WHOLE:
-        _check_batch(model, arrays, max_batch)
-    return arrays
+        _check_batch(model, inputs)
+    return inputs
 
 
-def chosen_outputs(message: ModelInferRequest, model: Model) -> Sequence[int]:
-    """The positions of the outputs that the client wants, in its order."""
-    if not message.outputs:
-        return range(len(model.outputs))
+def check_size(size_bytes: int, limits: Limits) -> None:
+    """For tensors that do not pass gRPC's own check."""
+    if size_bytes > limits.message_mb * MB:
+        raise OverLimit(
+            f"the request takes {size_bytes} bytes, over the size limit of "
+            f"{limits.message_mb * MB}; send less or raise limits.message_mb"
+        )
+
+
+def gather_contents(
+    inputs: Sequence[Input], message: ModelInferRequest, raw: Sequence[memoryview], regions: Regions
+) -> list[Source]:
+    """In the request's order. Raw contents are for the inputs that are not in shared memory."""
+    spans = {each.position: each.span for each in inputs if each.span}
+    if raw and len(raw) != len(inputs) - len(spans):
+        raise InvalidRequest(
+            f"expected {len(inputs) - len(spans)} raw_input_contents, one for each input"
+            f"{' outside shared memory' * bool(spans)}, got {len(raw)}"
+        )
+    sources: list[Source] = []
+    unused = iter(raw)
+    for position, tensor in enumerate(message.inputs):
+        span = spans.get(position)
+        if (span or raw) and tensor.contents.ListFields():
+            other = "shared memory" if span else "raw_input_contents"
+            raise InvalidRequest(
+                f"input {tensor.name!r}: expected typed contents or {other}, got both"
+            )
+        sources.append(regions.holding(span).read(span) if span else next(unused, tensor))
+    return sources
+
+
+def read_inputs(inputs: Sequence[Input], sources: Sequence[Source]) -> list[Array]:
+    return [each.read(sources[each.position]) for each in inputs]
+
+
+def chosen_outputs(message: ModelInferRequest, model: Model) -> list[Output]:
+    """Those that the client wants, in its order."""
     names = [spec.name for spec in model.outputs]
+    chosen = {}
     for output in message.outputs:
-        _refuse_extensions(output)
         if output.name not in names:
             raise InvalidRequest(
                 f"model {model.name!r} has no output {output.name[:100]!r}; "
                 f"expected {', '.join(names)}"
             )
-    return list(dict.fromkeys(names.index(output.name) for output in message.outputs))
+        parameters = Parameters(output.parameters)
+        parameters.refuse("classification", "leave it out")
+        chosen[output.name] = Output(names.index(output.name), read_span(parameters))
+    return list(chosen.values() or map(Output, range(len(names))))
 
 
 def _positions(message: ModelInferRequest, model: Model) -> list[int]:
@@ -79,13 +147,7 @@ def _positions(message: ModelInferRequest, model: Model) -> list[int]:
     return [names.index(name) for name in expected]
 
 
-def _refuse_extensions(tensor: Tensor | ModelInferRequest.InferRequestedOutputTensor) -> None:
-    for key in tensor.parameters:
-        if key in _UNSUPPORTED:
-            raise InvalidRequest(f"{_UNSUPPORTED[key]} is not supported; leave out {key}")
-
-
-def _read(spec: TensorSpec, tensor: Tensor, raw: memoryview | None) -> Array:
+def _check(spec: TensorSpec, tensor: Tensor, position: int) -> Input:
     datatype = datatype_of(spec.dtype)
     if tensor.datatype != datatype:
         raise InvalidRequest(
@@ -95,14 +157,9 @@ def _read(spec: TensorSpec, tensor: Tensor, raw: memoryview | None) -> Array:
     if not _fits(shape, spec):
         expected = f"at most {MAX_RANK} axes" if spec.shape is None else list(spec.shape)
         raise InvalidRequest(f"input {spec.name!r}: expected shape {expected}, got {shape}")
-    try:
-        if raw is None:
-            return _from_typed(tensor, spec, shape)
-        if tensor.HasField("contents") and tensor.contents.ListFields():
-            raise ValueError("expected typed contents or raw_input_contents, got both")
-        return from_buffer(raw, datatype, shape)
-    except ValueError as error:
-        raise InvalidRequest(f"input {spec.name!r}: {error}") from None
+    size_bytes = None if spec.dtype.hasobject else math.prod(shape) * spec.dtype.itemsize
+    span = read_span(Parameters(tensor.parameters))
+    return Input(spec.name, position, spec.dtype, tuple(shape), size_bytes, span)
 
 
 def _fits(shape: Sequence[int], spec: TensorSpec) -> bool:
@@ -114,7 +171,7 @@ def _fits(shape: Sequence[int], spec: TensorSpec) -> bool:
     )
 
 
-def _from_typed(tensor: Tensor, spec: TensorSpec, shape: list[int]) -> Array:
+def _from_typed(tensor: Tensor, dtype: np.dtype[Any], shape: list[int]) -> Array:
     if tensor.datatype not in _TYPED_FIELDS:
         raise ValueError(f"{tensor.datatype} has no typed contents; use raw_input_contents")
     field, held_as = _TYPED_FIELDS[tensor.datatype]
@@ -124,25 +181,20 @@ def _from_typed(tensor: Tensor, spec: TensorSpec, shape: list[int]) -> Array:
             f"expected {math.prod(shape)} values in {field} for shape {shape}, got {len(values)}"
         )
     wide = np.fromiter(values, held_as, len(values))
-    narrow = wide.astype(spec.dtype, copy=False)
+    narrow = wide.astype(dtype, copy=False)
     if narrow is not wide and not np.array_equal(narrow, wide):
         raise ValueError(f"{wide[narrow != wide][0]} is out of range for {tensor.datatype}")
     return narrow.reshape(shape)
 
 
-def _check_batch(model: Model, arrays: Sequence[Array], max_batch: int) -> None:
+def _check_batch(model: Model, inputs: Sequence[Input]) -> None:
     by_rows = model.batching is Batching.ROWS
     lengths = {
-        spec.name: len(array)
-        for spec, array in zip(model.inputs, arrays, strict=True)
+        spec.name: each.shape[0]
+        for spec, each in zip(model.inputs, inputs, strict=True)
         if by_rows or any(spec.axis_names[:1])
     }
     if len(set(lengths.values())) > 1:
         raise InvalidRequest(f"expected the same batch size for every input, got {lengths}")
-    if by_rows and not len(arrays[0]):
+    if by_rows and not inputs[0].shape[0]:
         raise InvalidRequest("expected a batch of at least 1, got an empty one")
-    if by_rows and len(arrays[0]) > max_batch:
-        raise OverLimit(
-            f"a batch of {len(arrays[0])} is over the limit of {max_batch}; "
-            "send it in parts or raise limits.batch"
-        )

@@ -3,7 +3,7 @@
 import asyncio
 from importlib.metadata import version
 
-from npumux.api.call import Backstage
+from npumux.api.backstage import Backstage
 from npumux.api.metrics import Totals
 from npumux.core.errors import InvalidRequest, NotFound, Unavailable
 from npumux.core.model import Batching, Model
@@ -20,6 +20,7 @@ class MetadataService:
         self._repository = backstage.repository
         self._totals = backstage.metrics.totals
         self._max_batch = backstage.config.limits.batch
+        self._extensions = EXTENSIONS + ("system_shared_memory",) * backstage.regions.enabled
 
     async def server_live(self, request: pb.ServerLiveRequest) -> pb.ServerLiveResponse:
         return pb.ServerLiveResponse(live=True)
@@ -29,7 +30,7 @@ class MetadataService:
 
     async def server_metadata(self, request: pb.ServerMetadataRequest) -> pb.ServerMetadataResponse:
         return pb.ServerMetadataResponse(
-            name="npumux", version=version("npumux"), extensions=EXTENSIONS
+            name="npumux", version=version("npumux"), extensions=self._extensions
         )
 
     async def model_ready(self, request: pb.ModelReadyRequest) -> pb.ModelReadyResponse:
@@ -140,7 +141,7 @@ def _statistics(model: Model, totals: Totals) -> pb.ModelStatistics:
         execution_count=totals.jobs,
         inference_stats=pb.InferStatistics(
             success=duration(totals.succeeded, totals.queue_s + totals.compute_s),
-            fail=duration(totals.failed, totals.failed_s),
+            fail=duration(totals.outcomes.total(), totals.failed_s),
             queue=duration(totals.succeeded, totals.queue_s),
             # Packing and unpacking overlap the NPU's work, so they have no time of their own.
             compute_input=duration(totals.succeeded, 0),

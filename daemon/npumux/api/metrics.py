@@ -1,13 +1,25 @@
 """Metrics for Prometheus. No label takes its value from a client, so their number is bounded."""
 
+import math
 import time
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import accumulate, groupby
+from operator import itemgetter
+from threading import Lock
 
 from grpc import StatusCode
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from npumux.core.errors import Fault
 from npumux.core.job import Request
@@ -18,70 +30,81 @@ from npumux.scheduler.pool import Pool
 BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
+def _no_counts() -> list[int]:
+    return [0] * (len(BUCKETS_S) + 1)
+
+
 @dataclass(slots=True)
 class Totals:
-    """One model version's running sums, for the protocol's own statistics call."""
+    """One model version's running sums."""
 
+    outcomes: Counter[str] = field(default_factory=Counter)  # of those that failed
     succeeded: int = 0
-    failed: int = 0
     rows: int = 0
     jobs: int = 0
+    spare_jobs: Counter[str] = field(default_factory=Counter)  # by role
     queue_s: float = 0.0
+    queue_counts: list[int] = field(default_factory=_no_counts)  # by bucket
     compute_s: float = 0.0
+    compute_counts: list[int] = field(default_factory=_no_counts)
     failed_s: float = 0.0
     last_success: float = 0.0  # since the Unix epoch
 
 
-class Metrics:
-    """`count` is called on the event loop alone."""
+class Metrics(Collector):
+    """Counts in plain numbers under one lock, which costs a request a third of the library's."""
 
     def __init__(self, pool: Pool) -> None:
-        self.registry = registry = CollectorRegistry()
-        self.totals: dict[tuple[str, str], Totals] = {}
-        ProcessCollector(registry=registry)
-        registry.register(_PoolCollector(pool))
-        self._requests = Counter(
-            "npumux_requests", "Inference requests.", ["model", "outcome"], registry=registry
-        )
-        self._spare_jobs = Counter(
-            "npumux_fallback_jobs",
-            "Jobs that a fallback or overflow artifact answered.",
-            ["model", "role"],
-            registry=registry,
-        )
-        self._queue_s, self._compute_s = (
-            Histogram(name, text, ["model"], buckets=BUCKETS_S, registry=registry)
-            for name, text in (
-                ("npumux_queue_seconds", "From acceptance to the start of the first job."),
-                ("npumux_compute_seconds", "From the start of the first job to the answer."),
-            )
-        )
+        self.totals: defaultdict[tuple[str, str], Totals] = defaultdict(Totals)
+        self._lock = Lock()
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.registry.register(_PoolCollector(pool))
+        self.registry.register(self)
 
-    def count(self, model: Model | None, code: StatusCode, request: Request | None) -> None:
-        self._requests.labels(model.name if model else "", code.name.lower()).inc()
-        if model is None:
-            return
-        totals = self.totals.setdefault((model.name, model.version), Totals())
-        if code is not StatusCode.OK:
-            totals.failed += 1
+    def count_failure(self, model: Model | None, code: StatusCode, request: Request | None) -> None:
+        with self._lock:
+            totals = self.totals[(model.name, model.version) if model else ("", "")]
+            totals.outcomes[code.name.lower()] += 1
             totals.failed_s += time.monotonic() - request.accepted_at if request else 0.0
-            return
-        assert request is not None
-        assert request.started_at is not None
+
+    def count_answer(self, request: Request) -> None:
+        model, started_at = request.model, request.started_at
+        assert started_at is not None
         assert request.settled_at is not None
-        queue_s = request.started_at - request.accepted_at
-        compute_s = request.settled_at - request.started_at
-        self._queue_s.labels(model.name).observe(queue_s)
-        self._compute_s.labels(model.name).observe(compute_s)
-        totals.succeeded += 1
-        totals.rows += request.rows
-        totals.jobs += len(request.jobs)
-        totals.queue_s += queue_s
-        totals.compute_s += compute_s
-        totals.last_success = time.time()
-        for job in request.jobs:
-            if job.variant and job.variant.role is not Role.PRIMARY:
-                self._spare_jobs.labels(model.name, job.variant.role).inc()
+        queue_s, compute_s = started_at - request.accepted_at, request.settled_at - started_at
+        with self._lock:
+            totals = self.totals[model.name, model.version]
+            totals.succeeded += 1
+            totals.rows += request.rows
+            totals.jobs += len(request.jobs)
+            totals.queue_s += queue_s
+            totals.queue_counts[bisect_left(BUCKETS_S, queue_s)] += 1
+            totals.compute_s += compute_s
+            totals.compute_counts[bisect_left(BUCKETS_S, compute_s)] += 1
+            totals.last_success = time.time()
+            if model.has_spare:
+                roles = (job.variant.role for job in request.jobs if job.variant)
+                totals.spare_jobs.update(role for role in roles if role is not Role.PRIMARY)
+
+    def collect(self) -> Iterator[Metric]:
+        requests = _counter("requests", "Inference requests.", "model", "outcome")
+        spare = _counter("fallback_jobs", "Answered by a fallback or overflow.", "model", "role")
+        queue = _histogram("queue_seconds", "From acceptance to the start of the first job.")
+        compute = _histogram("compute_seconds", "From the start of the first job to the answer.")
+        with self._lock:
+            for name, group in groupby(sorted(self.totals), key=itemgetter(0)):
+                versions = [self.totals[key] for key in group]
+                outcomes = Counter(ok=sum(each.succeeded for each in versions))
+                for outcome, count in sum((each.outcomes for each in versions), outcomes).items():
+                    requests.add_metric([name, outcome], count)
+                roles = sum((each.spare_jobs for each in versions), Counter[str]())
+                for role, count in roles.items():
+                    spare.add_metric([name, role], count)
+                if outcomes.total():
+                    _observe(queue, name, [(t.queue_counts, t.queue_s) for t in versions])
+                    _observe(compute, name, [(t.compute_counts, t.compute_s) for t in versions])
+        yield from (requests, spare, queue, compute)
 
 
 class _PoolCollector(Collector):
@@ -140,3 +163,15 @@ def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
 
 def _counter(name: str, text: str, *labels: str) -> CounterMetricFamily:
     return CounterMetricFamily(f"npumux_{name}", text, labels=labels)
+
+
+def _histogram(name: str, text: str) -> HistogramMetricFamily:
+    return HistogramMetricFamily(f"npumux_{name}", text, labels=["model"])
+
+
+def _observe(
+    family: HistogramMetricFamily, name: str, parts: list[tuple[list[int], float]]
+) -> None:
+    counts = accumulate(map(sum, zip(*(counts for counts, _ in parts), strict=True)))
+    bounds = map(floatToGoString, (*BUCKETS_S, math.inf))
+    family.add_metric([name], list(zip(bounds, counts, strict=True)), sum(s for _, s in parts))

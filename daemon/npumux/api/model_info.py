@@ -8,7 +8,7 @@ from typing import Any
 
 from google.protobuf.json_format import ParseDict
 
-from npumux.api.call import Backstage
+from npumux.api.backstage import Backstage
 from npumux.core.artifact import Artifact
 from npumux.core.errors import InvalidRequest, NotFound, Unavailable
 from npumux.core.model import Model

@@ -7,7 +7,7 @@ from functools import partial
 
 from google.protobuf.json_format import ParseDict
 
-from npumux.api.call import Backstage
+from npumux.api.backstage import Backstage
 from npumux.formats.views.schema import tensor_summary
 from npumux.scheduler.status import EngineStatus, ModelStatus
 from npumux_client.messages import pool_pb2 as pb

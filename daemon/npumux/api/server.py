@@ -1,11 +1,7 @@
 """The gRPC server: binds the address, and routes each method to its service."""
 
-import errno
-import os
 import re
-import socket
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any
 
 import grpc
@@ -15,15 +11,17 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from npumux.api.call import Backstage
+from npumux.api.backstage import Backstage
 from npumux.api.inference import Context, InferenceService
+from npumux.api.lane import LaneListener
+from npumux.api.listening import cannot_listen, check_free
 from npumux.api.metadata import MetadataService
 from npumux.api.model_info import ModelInfoService
 from npumux.api.pool_service import PoolService
 from npumux.api.status import status_of
 from npumux.config import MB, UNIX
 from npumux.core.address import Address
-from npumux.core.errors import BadSetup, InvalidRequest
+from npumux.core.errors import InvalidRequest
 from npumux_client.messages import DESCRIPTORS
 
 SERVICES = ("inference.GRPCInferenceService", "npumux.v1.Pool")
@@ -46,13 +44,16 @@ class Server:
         )
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self.lane = LaneListener(backstage)
         self._add_services(backstage)
         self._add_reflection()
         self.address = self._bind(config.listen)
+        self.lane.bind(self.address)
 
     async def start(self) -> None:
         for name in ("", *SERVICES):
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
+        self.lane.start()
         await self._server.start()
 
     async def report_not_serving(self) -> None:
@@ -60,6 +61,7 @@ class Server:
 
     async def stop(self, grace_s: float) -> None:
         await self._server.stop(grace_s)
+        self.lane.close()
 
     def _add_services(self, backstage: Backstage) -> None:
         inference = InferenceService(backstage)
@@ -67,7 +69,11 @@ class Server:
             "ModelInfer": grpc.unary_unary_rpc_method_handler(inference.model_infer),
             "ModelStreamInfer": grpc.stream_stream_rpc_method_handler(inference.model_stream_infer),
         }
-        services = MetadataService(backstage), PoolService(backstage), ModelInfoService(backstage)
+        services = (
+            *(each(backstage) for each in (MetadataService, PoolService, ModelInfoService)),
+            backstage.regions,
+            self.lane,
+        )
         for name in SERVICES:
             handlers = {
                 method.name: raw.get(method.name) or _handler(method, services)
@@ -85,31 +91,11 @@ class Server:
 
     def _bind(self, listen: str) -> str:
         try:
-            _check_free(listen)
+            check_free(listen)
             port = self._server.add_insecure_port(listen)
         except (OSError, RuntimeError) as error:
             raise cannot_listen(listen, error, "--listen") from None
         return listen if listen.startswith(UNIX) else str(Address.parse(listen)._replace(port=port))
-
-
-def cannot_listen(address: str, error: Exception, flag: str) -> BadSetup:
-    cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
-    return BadSetup(f"cannot listen on {address}: {cause}; free it, or choose another with {flag}")
-
-
-def _check_free(listen: str) -> None:
-    """gRPC does not say why a bind failed, and would take a Unix socket from its live owner."""
-    if listen.startswith(UNIX):
-        if not (folder := Path(listen.removeprefix(UNIX)).parent).is_dir():
-            raise BadSetup(f"cannot listen on {listen}: the folder {folder} does not exist")
-        with socket.socket(socket.AF_UNIX) as probe:
-            probe.settimeout(1)
-            if probe.connect_ex(listen.removeprefix(UNIX)) == 0:
-                raise OSError(errno.EADDRINUSE, "")
-    else:
-        address = Address.parse(listen)
-        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-        socket.create_server(address, family=family).close()
 
 
 def _handler(method: MethodDescriptor, services: tuple[object, ...]) -> Any:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from npumux.cli.bench import bench
 from npumux.cli.describe import info, inspect, op_attr
 from npumux.cli.infer import infer
 from npumux.cli.pool import devices, drain, events, load, models, reset, unload
@@ -28,7 +29,7 @@ class _Commands(click.Group):
     commands=[
         *(serve, sim),
         *(devices, models, events, load, unload, drain, reset),
-        *(infer, info, inspect, op_attr),
+        *(infer, bench, info, inspect, op_attr),
     ],
 )
 @click.version_option(package_name="npumux", message="npumux %(version)s")

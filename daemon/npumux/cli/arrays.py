@@ -8,6 +8,7 @@ import numpy as np
 
 from npumux.core.errors import BadSetup, InvalidRequest
 from npumux.core.tensors import Array
+from npumux_client import Client
 from npumux_client.messages.pool_pb2 import Tensor
 
 _NUMBER_KINDS = "biuf"
@@ -41,11 +42,33 @@ def write(path: Path, arrays: Mapping[str, Array]) -> None:
         raise BadSetup(f"cannot write {path}: {error.strerror or error}") from error
 
 
+def inputs_of(client: Client, model: str, version: str | None = None) -> Sequence[Tensor]:
+    """Empty if the model is not served. A request then goes as it is, and the daemon says why."""
+    versions = [
+        served
+        for served in client.models()
+        if served.name == model and served.inputs and version in (None, served.version)
+    ]
+    newest = max(versions, key=lambda served: (len(served.version), served.version), default=None)
+    return newest.inputs if newest else ()
+
+
+def made_up(inputs: Sequence[Tensor]) -> dict[str, Array]:
+    """Noise for floats and zeros for the rest, which may be indices. Free axes get length 1."""
+    noise, arrays = np.random.default_rng(0), {}
+    for tensor in inputs:
+        dtype = np.dtype(bytes if tensor.dtype == "object" else tensor.dtype)
+        shape = [abs(length) for length in tensor.shape]
+        values = noise.random(shape) - 0.5 if dtype.kind == "f" else np.zeros(shape)
+        arrays[tensor.name] = np.asarray(values, dtype)
+    return arrays
+
+
 def fit(arrays: Mapping[str, Array], inputs: Sequence[Tensor]) -> dict[str, Array]:
     """Name, batch and cast the arrays for these inputs. What else is wrong, the daemon will say."""
     if len(arrays) == len(inputs) == 1:
         arrays = {inputs[0].name: next(iter(arrays.values()))}
-    elif "" in arrays:
+    elif "" in arrays and inputs:
         names = ", ".join(tensor.name for tensor in inputs)
         raise InvalidRequest(f"the model has several inputs; give a .npz file with {names}")
     fitted = dict(arrays)

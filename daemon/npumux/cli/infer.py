@@ -47,15 +47,7 @@ def infer(
 
     inputs = arrays.read(file)
     with connect(server) as client:
-        # If the model is not among them, the request goes as it is, and the daemon says why not.
-        versions = [
-            served
-            for served in client.models()
-            if served.name == model and served.inputs and model_version in (None, served.version)
-        ]
-        if versions:
-            newest = max(versions, key=lambda served: (len(served.version), served.version))
-            inputs = arrays.fit(inputs, newest.inputs)
+        inputs = arrays.fit(inputs, arrays.inputs_of(client, model, model_version))
         result = client.infer(
             model, inputs, version=model_version, engine_id=engine_id, usb_port_id=usb_port_id
         )

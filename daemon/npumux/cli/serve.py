@@ -31,6 +31,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--firmware", type=_PATH, metavar="DIR", help="For dongles that boot over USB.")
 @click.option("--flash", is_flag=True, help="Also serve the models in the dongles' flash.")
 @click.option("--engine", "engines", metavar="KIND[:COUNT]", multiple=True, help="Add engines.")
+@click.option("--lane", metavar="PATH|off", help="The socket for clients on this host.")
 @click.option("--demo", is_flag=True, help="Serve the bundled model and show a prediction.")
 def serve(**flags: Any) -> None:
     """Serve models over gRPC.
@@ -73,6 +74,7 @@ def _merge(
     engines: tuple[str, ...],
     listen: str | None,
     metrics: str | None,
+    lane: str | None,
     **kneron: object,
 ) -> "Config":
     """The config file with the flags laid over it. Paths add to the file's; the rest replace."""
@@ -80,7 +82,8 @@ def _merge(
 
     values = (read_config(config_file) if config_file else Config()).model_dump()
     values["paths"] += paths
-    values |= _given(listen=listen, metrics=metrics, engines=[*map(_engine_table, engines)])
+    tables = [*map(_engine_table, engines)]
+    values |= _given(listen=listen, metrics=metrics, lane=lane, engines=tables)
     values["kneron"] |= _given(**kneron)
     return check_config(values, "the command line")
 

@@ -1,5 +1,6 @@
 """HOST:PORT as users type it."""
 
+from ipaddress import ip_address
 from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
@@ -19,6 +20,13 @@ class Address(NamedTuple):
         except ValueError:
             pass
         raise BadSetup(f"{text!r} is not an address; write HOST:PORT, such as 127.0.0.1:8001")
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

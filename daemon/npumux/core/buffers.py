@@ -1,26 +1,37 @@
 """Buffers that are allocated once, so that a job in steady state allocates nothing large."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
 
 class BufferPool(Generic[T]):
-    """A fixed set of buffers, each lent to one owner at a time.
+    """Lends each buffer to one owner at a time, the last one used first.
 
-    Size it for the most jobs that can run at once: a loan never waits.
+    A loan never waits: the pool grows to the most loans that there have been at once.
     """
 
-    def __init__(self, allocate: Callable[[], T], count: int) -> None:
-        self._free = deque(allocate() for _ in range(count))
+    def __init__(self, allocate: Callable[[], T]) -> None:
+        self._allocate = allocate
+        self._free: list[T] = []
 
-    @contextmanager
-    def lend(self) -> Iterator[T]:
-        buffer = self._free.pop()
+    def lend(self) -> "Loan[T]":
         try:
-            yield buffer
-        finally:
-            self._free.append(buffer)
+            return Loan(self._free.pop(), self._free)
+        except IndexError:
+            return Loan(self._allocate(), self._free)
+
+
+class Loan(Generic[T]):
+    """Gives the buffer back at the end of a `with` block."""
+
+    def __init__(self, buffer: T, home: list[T]) -> None:
+        self._buffer = buffer
+        self._home = home
+
+    def __enter__(self) -> T:
+        return self._buffer
+
+    def __exit__(self, *_: object) -> None:
+        self._home.append(self._buffer)

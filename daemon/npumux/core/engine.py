@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from npumux.core.artifact import Artifact, ModelInfo
-from npumux.core.tensors import Array, RawTensor
+from npumux.core.tensors import Array, Encoding, RawTensor
 
 
 @dataclass(frozen=True)
@@ -21,17 +21,19 @@ class Device:
     warning: str = ""  # what makes it slower than it could be, with the cure
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Work:
     """What an engine needs to know of a job."""
 
     artifact: Artifact
     model: ModelInfo
-    # In the model's order and shapes. Read-only, maybe unaligned, and lent until `run` returns.
+    # In the model's order and shapes. Maybe unaligned, and lent for reading until `run` returns.
+    # A client on the local lane can change them at any moment.
     inputs: Sequence[Array]
     # Takes the outputs, in the model's order, on the engine's thread. An Array is given away.
     # A RawTensor is only lent for the call, so the engine can then use its buffer again.
     finish: Callable[[Sequence[Array | RawTensor]], None]
+    encoding: Encoding = Encoding.REAL  # of the inputs; any other only for a NEF
 
 
 class Engine(Protocol):

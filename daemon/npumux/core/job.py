@@ -3,37 +3,50 @@
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from npumux.core.engine import Work
 from npumux.core.errors import JobFailed, NpumuxError
 from npumux.core.model import Batching, Model, Variant
-from npumux.core.tensors import Array, RawTensor, Shape
+from npumux.core.tensors import Array, Encoding, FixedPoint, RawTensor
 
 DEFAULT_PRIORITY = 5
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
+class Terms(NamedTuple):
     """Who is asking, and on what conditions."""
 
     client_id: str
     deadline: float = math.inf  # on the monotonic clock
+    engine_id: int = 0  # 0 means any
     priority: int = DEFAULT_PRIORITY  # 1 is the most urgent
     weight: float = 1.0  # this client's share of engine time, relative to the others'
-    engine_id: int = 0  # 0 means any
     stream_id: str = ""
     latest_only: bool = False
+    only: Variant | None = None  # set when the numbers mean something to one artifact alone
+    input_encoding: Encoding = Encoding.REAL
+    output_dtypes: tuple[np.dtype[Any], ...] = ()  # set to get the NPU's own numbers
 
 
 class Request:
     """Inputs that fit a model. Once accepted, it gets exactly one call of `on_outcome`.
 
-    The inputs are borrowed, and must not change until then.
+    The inputs are borrowed until then. So is `batch`, if the caller has room of its own for the
+    outputs of a model that runs row by row. After a failure, that stays in use until `writers` is
+    empty.
     """
+
+    # Most requests never change these, and each assignment costs a request its time.
+    unfinished = 0
+    generation = 0  # of the newest variant that has been given one of its jobs
+    accepted_at = 0.0
+    started_at: float | None = None
+    settled_at: float | None = None
+    error: NpumuxError | None = None
+    scales: tuple[FixedPoint, ...] = ()  # of each output, if they are the NPU's own numbers
 
     def __init__(
         self,
@@ -41,37 +54,37 @@ class Request:
         inputs: Sequence[Array],
         terms: Terms,
         on_outcome: Callable[["Request"], None],
+        batch: Sequence[Array] = (),
     ) -> None:
         self.model = model
+        self.key = model.key_for(terms.only) if terms.only else model.key
         self.inputs = inputs
         self.terms = terms
         self.on_outcome = on_outcome
+        self.batch = batch
         self.rows = 1 if model.batching is Batching.WHOLE else len(inputs[0])
         self.input_bytes = sum(map(_size_bytes, inputs))
         # A small input can ask for a large output, so the queue counts both.
-        self.size_bytes = self.input_bytes + sum(4 * math.prod(s) for s in self._batch_shapes())
+        self.size_bytes = self.input_bytes + self.rows * model.row_output_bytes
         self.jobs: list[Job] = []
         self.waiting: deque[Job] = deque()
-        self.unfinished = 0
-        self.generation = 0  # of the newest variant that has been given one of its jobs
-        self.batch: list[Array] = []
-        self.accepted_at = 0.0
-        self.started_at: float | None = None
-        self.settled_at: float | None = None
-        self.error: NpumuxError | None = None
+        self.writers: list[Job] = []
 
     def split(self, engines: int) -> None:
         """Make the jobs, given how many engines may each take a share."""
+        rows = self.rows
         if self.model.batching is Batching.ROWS:
-            count = self.rows
-            self.batch = [np.empty(shape, np.float32) for shape in self._batch_shapes()]
-        elif self.model.batching is Batching.SHARES and len(set(map(len, self.inputs))) == 1:
-            count = max(1, min(engines, self.rows))
+            count = rows
+            self.batch = self.batch or self._new_batch()
+        elif engines > 1 and len(set(map(len, self.inputs))) == 1:
+            count = max(1, min(engines, rows))
         else:
             count = 1
-        edges = [self.rows * index // count for index in range(count + 1)]
-        self.jobs = [Job(self, slice(start, stop)) for start, stop in pairwise(edges)]
-        self.waiting.extend(self.jobs)
+        if count == 1:
+            self.jobs = [Job(self, 0, rows)]
+        else:
+            edges = [rows * index // count for index in range(count + 1)]
+            self.jobs = [Job(self, start, stop) for start, stop in pairwise(edges)]
         self.unfinished = count
 
     def outdated_jobs(self) -> list["Job"]:
@@ -98,50 +111,64 @@ class Request:
         self.jobs = []
         self.waiting.clear()
 
-    def _batch_shapes(self) -> list[Shape]:
-        if self.model.batching is not Batching.ROWS:
-            return []
-        return [(self.rows, *(spec.shape or ())[1:]) for spec in self.model.outputs]
+    def _new_batch(self) -> list[Array]:
+        forms = self.model.batch_forms(self.rows, self.terms.output_dtypes)
+        return [np.empty(shape, dtype) for shape, dtype in forms]
 
 
-@dataclass(eq=False, slots=True)
 class Job:
     """Some rows of a request, for one engine."""
 
-    request: Request
-    rows: slice
-    engine_id: int = 0
+    engine_id = 0
     variant: Variant | None = None
-    started_at: float = 0.0
-    kills: int = 0  # how many engines have failed while running it
-    outputs: list[Array] = field(default_factory=list)
+    started_at = 0.0
+    kills = 0  # how many engines have failed while running it
+    riders: Sequence["Job"] = ()  # other requests' jobs, which run in one batch with this one
+    runs_alone = False  # a batch that it was in has failed, and it may be the cause
+    outputs: Sequence[Array] = ()
 
-    @property
-    def size_bytes(self) -> int:
-        share = (self.rows.stop - self.rows.start) / max(1, self.request.rows)
-        return max(1, round(self.request.input_bytes * share))
+    def __init__(self, request: Request, start: int, stop: int) -> None:
+        self.request = request
+        self.rows = slice(start, stop)
+        self.row_count = stop - start
+        self.size_bytes = request.input_bytes * (stop - start) // (request.rows or 1) or 1
 
     def work(self, variant: Variant) -> Work:
         """The job as an engine takes it: views of the request's inputs, never copies."""
-        inputs = self.request.inputs
-        if self.request.model.batching is Batching.ROWS:
-            shapes = [spec.shape or () for spec in variant.info.inputs]
-            inputs = [x[self.rows].reshape(shape) for x, shape in zip(inputs, shapes, strict=True)]
-        elif self.rows != slice(0, self.request.rows):
-            inputs = [x[self.rows] for x in inputs]
-        return Work(variant.artifact, variant.info, inputs, self._finish)
+        request, inputs = self.request, self.inputs()
+        encoding = request.terms.input_encoding
+        if request.batch and encoding is not Encoding.PACKED:
+            specs = variant.info.inputs
+            inputs = [x.reshape(spec.shape or ()) for x, spec in zip(inputs, specs, strict=True)]
+        finish = self._write_rows if request.batch else self._keep
+        return Work(variant.artifact, variant.info, inputs, finish, encoding)
 
-    def _finish(self, outputs: Sequence[Array | RawTensor]) -> None:
-        if not self.request.batch:
-            self.outputs = [np.asarray(output) for output in outputs]
-            return
-        for output, batch in zip(outputs, self.request.batch, strict=True):
-            rows = batch[self.rows]
-            if isinstance(output, np.ndarray):
-                rows[...] = output.reshape(rows.shape)
-            else:
-                output.decode_into(rows)
+    def inputs(self) -> Sequence[Array]:
+        inputs = self.request.inputs
+        return inputs if self.row_count == self.request.rows else [x[self.rows] for x in inputs]
+
+    def _keep(self, outputs: Sequence[Array | RawTensor]) -> None:
+        self.outputs = list(map(np.asarray, outputs))
+
+    def _write_rows(self, outputs: Sequence[Array | RawTensor]) -> None:
+        request = self.request
+        request.writers.append(self)  # before the check, so that the batch's owner sees one or both
+        try:
+            if request.error:
+                return
+            scales = []
+            for output, batch in zip(outputs, request.batch, strict=True):
+                rows = batch[self.rows]
+                if isinstance(output, np.ndarray):
+                    rows[...] = output.reshape(rows.shape)
+                elif request.terms.output_dtypes:
+                    scales.append(output.unpack_into(rows))
+                else:
+                    output.decode_into(rows)
+            request.scales = tuple(scales)
+        finally:
+            request.writers.remove(self)
 
 
 def _size_bytes(array: Array) -> int:
-    return array.nbytes + (sum(map(len, array.flat)) if array.dtype == object else 0)
+    return array.nbytes + sum(map(len, array.flat)) if array.dtype.hasobject else array.nbytes

@@ -1,11 +1,16 @@
 """A served model: one name, version and interface, and the artifacts that can run it."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from enum import Enum, IntEnum, StrEnum, auto
 from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from npumux.core.artifact import Artifact, ModelInfo
-from npumux.core.tensors import DYNAMIC, TensorSpec
+from npumux.core.tensors import DYNAMIC, Shape, TensorSpec
 
 
 class Role(StrEnum):
@@ -22,6 +27,14 @@ class Batching(Enum):
     WHOLE = auto()  # there is no batch axis, so it is one job
     ROWS = auto()  # one job for each index of the first axis
     SHARES = auto()  # a run of rows for each engine, if rows prove to be independent
+
+
+class Rows(IntEnum):
+    """How a model's answer to a batch compares with its answers to the rows one by one."""
+
+    COUPLED = auto()  # it differs, or the probe could not tell
+    CLOSE = auto()  # it differs in the last bits
+    EXACT = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +71,41 @@ class Model:
     variants: tuple[Variant, ...]
     batching: Batching
     replicas: Replicas = Replicas()
+    merges_from: Rows | None = None  # the least that lets several requests run as one batch
 
     @cached_property
     def key(self) -> str:
         """Equal for two loads of a model if a request for one is a request for the other."""
         tensors = [(spec.name, spec.dtype.name, spec.shape) for spec in self.inputs + self.outputs]
         return repr((self.name, self.version, self.batching.name, len(self.inputs), tensors))
+
+    def key_for(self, variant: Variant) -> str:
+        """The key of the requests that may run on this variant's artifact and on no other."""
+        return f"{self.key} {variant.artifact.digest}"
+
+    @cached_property
+    def keys(self) -> tuple[str, ...]:
+        """Every key that a request for this model can have."""
+        return self.key, *map(self.key_for, self.variants)
+
+    def batch_forms(
+        self, rows: int, dtypes: Sequence[np.dtype[Any]] = ()
+    ) -> list[tuple[Shape, np.dtype[Any]]]:
+        """The shape and dtype of each output. Only a model that runs row by row fixes them."""
+        if self.batching is not Batching.ROWS:
+            return []
+        return [
+            ((rows, *(spec.shape or ())[1:]), dtypes[position] if dtypes else spec.dtype)
+            for position, spec in enumerate(self.outputs)
+        ]
+
+    @cached_property
+    def row_output_bytes(self) -> int:
+        return sum(math.prod(shape) * dtype.itemsize for shape, dtype in self.batch_forms(1))
+
+    @cached_property
+    def has_spare(self) -> bool:
+        return any(variant.role is not Role.PRIMARY for variant in self.variants)
 
     @cached_property
     def has_even_jobs(self) -> bool:

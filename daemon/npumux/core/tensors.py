@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +12,14 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 DYNAMIC = -1  # the length of an axis that each request chooses
+
+
+class Encoding(StrEnum):
+    """How far a tensor has come on its way to an NPU."""
+
+    REAL = "real"
+    QUANTIZED = "quantized"  # the NPU's integers, still in ONNX order
+    PACKED = "packed"  # the very bytes that the NPU reads
 
 
 @dataclass(frozen=True)
@@ -66,3 +75,6 @@ class RawTensor(Protocol):
 
     def decode_into(self, out: Array) -> None:
         """Write the real values, in ONNX order, into a C-contiguous array with as many elements."""
+
+    def unpack_into(self, out: Array) -> FixedPoint:
+        """The same with the stored numbers. Returns what makes them real, by ONNX axis."""

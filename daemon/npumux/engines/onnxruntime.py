@@ -1,9 +1,10 @@
 """ONNX Runtime: each instance is one engine, with its own session of every ONNX model."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from threading import Lock
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,6 +58,12 @@ class OnnxRuntimeBackend:
         """Its engines wait only for jobs, which the pool cancels."""
 
 
+class _Session(NamedTuple):
+    run: Callable[[list[str], dict[str, Array], Any], list[Array]]
+    inputs: list[str]
+    outputs: list[str]
+
+
 class OnnxRuntimeEngine:
     slots = 1
     exclusive = False
@@ -64,8 +71,10 @@ class OnnxRuntimeEngine:
     def __init__(self, instance: Instance, threads: int) -> None:
         self._instance = instance
         self._threads = threads
-        self._sessions: dict[str, Any] = {}
+        self._sessions: dict[str, _Session] = {}
+        self._lock = Lock()  # guards the two below
         self._runs: dict[Work, Any] = {}
+        self._spare_options: Any = None  # new ones would double the time of a small model
 
     def accepts(self, artifact: Artifact) -> bool:
         return artifact.format == "onnx"
@@ -96,35 +105,32 @@ class OnnxRuntimeEngine:
             raise BadArtifact(f"{provider} did not start; check its libraries and options")
         if file_digest(artifact.path) != artifact.digest:
             raise BadArtifact("the file has changed since it was read; run `npumux load` for it")
-        self._sessions[artifact.digest] = session
+        (model,) = artifact.models
+        inputs, outputs = ([spec.name for spec in side] for side in (model.inputs, model.outputs))
+        self._sessions[artifact.digest] = _Session(session.run, inputs, outputs)
 
     def unload(self, artifact: Artifact) -> None:
         self._sessions.pop(artifact.digest, None)
 
     def run(self, work: Work) -> None:
-        import onnxruntime
-        from onnxruntime.capi import onnxruntime_pybind11_state as errors
-
-        feeds = {
-            spec.name: _as_feed(spec.name, array)
-            for spec, array in zip(work.model.inputs, work.inputs, strict=True)
-        }
-        names = [spec.name for spec in work.model.outputs]
-        options = self._runs[work] = onnxruntime.RunOptions()
-        options.log_severity_level = _FATAL_ONLY
+        session = self._sessions[work.artifact.digest]
+        feeds = dict(zip(session.inputs, map(_as_feed, session.inputs, work.inputs), strict=True))
+        with self._lock:
+            options = self._runs[work] = self._spare_options or _run_options()
+            self._spare_options = None
         try:
-            outputs = self._sessions[work.artifact.digest].run(names, feeds, options)
-        except (errors.InvalidArgument, errors.Fail, errors.RuntimeException) as error:
-            raise InvalidRequest(f"the model refused these inputs: {_one_line(error)}") from None
+            outputs = session.run(session.outputs, feeds, options)
         except Exception as error:
-            raise JobFailed(f"the model failed on these inputs: {_one_line(error)}") from None
+            raise _job_error(error) from None
         finally:
-            del self._runs[work]
+            with self._lock:
+                self._spare_options = self._runs.pop(work, None)  # unless `cancel` has spoilt them
         work.finish(outputs)
 
     def cancel(self, work: Work) -> None:
-        if options := self._runs.get(work):
-            options.terminate = True
+        with self._lock:
+            if options := self._runs.pop(work, None):
+                options.terminate = True
 
     def report(self) -> None:
         """A runtime knows no more than its files say."""
@@ -136,8 +142,24 @@ class OnnxRuntimeEngine:
         self._sessions.clear()
 
 
+def _run_options() -> Any:
+    import onnxruntime
+
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = _FATAL_ONLY
+    return options
+
+
+def _job_error(error: Exception) -> InvalidRequest | JobFailed:
+    from onnxruntime.capi import onnxruntime_pybind11_state as errors
+
+    if isinstance(error, errors.InvalidArgument | errors.Fail | errors.RuntimeException):
+        return InvalidRequest(f"the model refused these inputs: {_one_line(error)}")
+    return JobFailed(f"the model failed on these inputs: {_one_line(error)}")
+
+
 def _as_feed(name: str, array: Array) -> Array:
-    if array.dtype != object:
+    if not array.dtype.hasobject:
         # A tensor can start at any byte of a message, and the kernels assume natural alignment.
         return array if array.flags.aligned else array.copy()
     try:

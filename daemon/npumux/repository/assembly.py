@@ -10,13 +10,15 @@ import numpy as np
 from npumux.config import ModelSettings
 from npumux.core.artifact import Artifact, ModelInfo
 from npumux.core.errors import BadArtifact
-from npumux.core.model import Batching, Model, Replicas, Role, Variant
+from npumux.core.model import Batching, Model, Replicas, Role, Rows, Variant
 from npumux.core.tensors import DYNAMIC, Shape, TensorSpec
 from npumux.formats.views import model_names
 
 _generations = count(1)
 # What exporters call a batch axis. "unk__7" is the name that tf2onnx makes up for it.
 _BATCH_NAME = re.compile(r".*batch.*|n|b|bs|none|unk__\d+", re.IGNORECASE)
+# By the setting dynamic_batching. Unless asked to, we do not let an answer depend on the load.
+_MERGES_FROM = {None: Rows.EXACT, True: Rows.CLOSE, False: None}
 
 
 def assemble(
@@ -52,7 +54,10 @@ def _model(name: str, version: str, variants: list[Variant], settings: ModelSett
         frozenset(settings.engine_ids),
         frozenset(settings.usb_port_ids),
     )
-    return Model(name, version, settings.name, inputs, outputs, tuple(variants), batching, replicas)
+    merges_from = _MERGES_FROM[settings.dynamic_batching] if batching is Batching.SHARES else None
+    return Model(
+        name, version, settings.name, inputs, outputs, (*variants,), batching, replicas, merges_from
+    )
 
 
 def _batched(spec: TensorSpec) -> TensorSpec:

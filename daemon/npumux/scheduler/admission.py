@@ -1,7 +1,7 @@
 """The bounds on accepted work, and who loses when they are reached."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from npumux.core.errors import OverLimit
 from npumux.core.job import Request
@@ -17,8 +17,8 @@ class QueueLimits:
 class _Holding:
     """One client's open requests for one model, oldest first."""
 
-    requests: dict[Request, None] = field(default_factory=dict)
-    size_bytes: int = 0
+    requests: dict[Request, None]
+    size_bytes: int
 
     @property
     def newest(self) -> Request:
@@ -41,14 +41,24 @@ class Admission:
     def __bool__(self) -> bool:
         return bool(self._holdings)
 
-    def add(self, request: Request) -> None:
-        name = request.model.name
+    def add(self, request: Request) -> bool:
+        """Returns whether a bound is now broken. Raises for a request that could never fit."""
+        # Work that has started cannot give way, so no request may fill the queue by itself.
+        if request.size_bytes > self._limits.size_bytes // 2:
+            raise OverLimit(
+                f"the request's inputs and outputs take {request.size_bytes} bytes, over half of "
+                f"the queue's {self._limits.size_bytes}; send less or raise limits.queue_mb"
+            )
+        name, client_id = request.model.name, request.terms.client_id
         clients = self._holdings.setdefault(name, {})
-        holding = clients.setdefault(request.terms.client_id, _Holding())
-        holding.requests[request] = None
-        holding.size_bytes += request.size_bytes
-        self._counts[name] = self._counts.get(name, 0) + 1
+        if holding := clients.get(client_id):
+            holding.requests[request] = None
+            holding.size_bytes += request.size_bytes
+        else:
+            clients[client_id] = _Holding({request: None}, request.size_bytes)
+        count = self._counts[name] = self._counts.get(name, 0) + 1
         self.size_bytes += request.size_bytes
+        return count > self._limits.requests or self.size_bytes > self._limits.size_bytes
 
     def remove(self, request: Request) -> None:
         name, client_id = request.model.name, request.terms.client_id
@@ -61,14 +71,6 @@ class Admission:
             del self._holdings[name][client_id]
         if not self._counts[name]:
             del self._holdings[name], self._counts[name]
-
-    def check_size(self, request: Request) -> None:
-        """Work that has started cannot give way, so no request may fill the queue by itself."""
-        if request.size_bytes > self._limits.size_bytes // 2:
-            raise OverLimit(
-                f"the request's inputs and outputs take {request.size_bytes} bytes, over half of "
-                f"the queue's {self._limits.size_bytes}; send less or raise limits.queue_mb"
-            )
 
     def excess(self, newcomer: Request) -> tuple[Request, OverLimit] | None:
         """The request to turn away, and why, while the newcomer's `add` has a bound broken."""

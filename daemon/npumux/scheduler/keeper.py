@@ -168,16 +168,16 @@ class Keeper:
             if self._fingerprints.setdefault(digest, answer) != answer:
                 raise EngineFault("its answer to the probe job has changed", Fault.WRONG_ANSWER)
             self._last_probed = artifact
-        elif digest not in self._board.divisible and self._could_share(artifact):
-            self._board.divisible[digest] = probe.rows_are_independent(engine, artifact)
+        elif digest not in self._board.dispatcher.rows and self._could_cut_or_merge(artifact):
+            self._board.dispatcher.rows[digest] = probe.compare_rows(engine, artifact)
 
-    def _could_share(self, artifact: Artifact) -> bool:
-        board = self._board
+    def _could_cut_or_merge(self, artifact: Artifact) -> bool:
+        board, now = self._board, time.monotonic()
         with board.lock:
             return any(
                 variant.artifact.digest == artifact.digest
                 and model.batching is Batching.SHARES
-                and len(board.planner.eligible(model, variant, time.monotonic())) > 1
+                and (model.merges_from or len(board.planner.eligible(model, variant, now)) > 1)
                 for model, variant in variants([*board.catalog.current, *board.catalog.on_trial])
             )
 
@@ -232,5 +232,7 @@ class Keeper:
             return artifact.digest not in used if artifact else not used
 
         with self._board.changed:
-            while not self._board.changed.wait_for(is_clear, CHECK_EVERY_S / 10):
+            self._member.is_emptying = True
+            while not self._board.changed.wait_for(is_clear, CHECK_EVERY_S):
                 pass
+            self._member.is_emptying = False

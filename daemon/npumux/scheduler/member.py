@@ -33,6 +33,7 @@ class Member:
     obstacle: Obstacle | None = None
     fault: EngineFault | None = None  # seen by a worker, and not yet dealt with
     order: Change | None = None  # a drain or reset that is not yet carried out
+    is_emptying: bool = False  # its keeper waits to hear of each job that ends
 
     wanted: dict[str, Artifact] = field(default_factory=dict)  # by digest, as are the next two
     held: dict[str, Artifact] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """Turns the catalog and the engines' states into what each engine should hold and offer."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 
 from npumux.core.artifact import Artifact
@@ -24,7 +25,7 @@ class Planner:
         before = [set(member.wanted) for member in members]
         self._catalog.forget_replaced({digest for member in members for digest in member.held})
         claims, artifacts = self._claims(now)
-        owed = [model for model in self._catalog.replaced if model.key in waiting]
+        owed = [model for model in self._catalog.replaced if any(k in waiting for k in model.keys)]
         for member in members:
             if not member.is_live:
                 member.wanted = {}
@@ -46,9 +47,10 @@ class Planner:
         served.sort(key=lambda pair: pair[1].role is Role.PRIMARY)
         return {
             member.engine_id: {
-                model.key: variant
+                key: variant
                 for model, variant in served
                 if variant.artifact.digest in member.held and _pins_allow(model, variant, member)
+                for key in (model.key, model.key_for(variant))
             }
             for member in self._members.values()
             if member.is_serving
@@ -60,9 +62,11 @@ class Planner:
         for model, variant in variants(self._catalog.current):
             eligible = self.eligible(model, variant, now)
             chosen = eligible & self._meant_to_hold(variant)
-            prospects.setdefault(model.key, set()).update(chosen or eligible)
+            for key in (model.key, model.key_for(variant)):
+                prospects.setdefault(key, set()).update(chosen or eligible)
         for model, variant in variants(self._catalog.replaced):
-            prospects.setdefault(model.key, set()).update(self._meant_to_hold(variant))
+            for key in (model.key, model.key_for(variant)):
+                prospects.setdefault(key, set()).update(self._meant_to_hold(variant))
         return prospects
 
     def eligible(self, model: Model, variant: Variant, now: float) -> frozenset[int]:
@@ -75,11 +79,11 @@ class Planner:
             and (model.replicas.pinned or not self._is_reserved(member, model.source))
         )
 
-    def sample_demand(self, jobs: Mapping[str, int], elapsed_s: float, now: float) -> None:
+    def sample_demand(self, jobs: Counter[str], elapsed_s: float, now: float) -> None:
         """`jobs` counts those that wait or run, by model key."""
         totals = dict.fromkeys(self.demand, 0)
         for model, variant in variants(self._catalog.current):
-            totals[variant.artifact.digest] += jobs.get(model.key, 0)
+            totals[variant.artifact.digest] += jobs[model.key] + jobs[model.key_for(variant)]
         held = {d for member in self._members.values() if member.is_live for d in member.wanted}
         for digest, demand in self.demand.items():
             demand.sample(totals[digest], elapsed_s)

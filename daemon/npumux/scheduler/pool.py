@@ -51,6 +51,7 @@ class Pool:
         self.find_model = self._board.catalog.find
         self.resolve = self._roster.resolve
         self.abandon = self._board.abandon
+        self.expire = self._board.expire
 
     def start(self, backends: Sequence[Backend], on_stored: Callable[[Artifact], None]) -> None:
         """`on_stored` is told of the artifacts that devices have in their own storage."""

@@ -10,6 +10,7 @@ import numpy as np
 from npumux.core.artifact import Artifact, ModelInfo
 from npumux.core.engine import Engine, Work
 from npumux.core.errors import BadArtifact, InvalidRequest, JobFailed
+from npumux.core.model import Rows
 from npumux.core.tensors import DYNAMIC, Array, RawTensor, TensorSpec
 
 PROBE_TIMEOUT_S = 10.0
@@ -30,11 +31,11 @@ def fingerprint(engine: Engine, artifact: Artifact) -> int:
     return checksum
 
 
-def rows_are_independent(engine: Engine, artifact: Artifact) -> bool:
-    """Whether a batch gives the same answer whole as row by row.
+def compare_rows(engine: Engine, artifact: Artifact) -> Rows:
+    """Run a batch whole, and row by row.
 
     A first axis of any length may be time, or be summed over, and then cutting it would give
-    wrong answers without a sign. Where the probe cannot tell, the answer is no.
+    wrong answers without a sign.
     """
     (model,) = artifact.models
     # Integers are often indices, and then only 0 and 1 are sure to be in range.
@@ -47,19 +48,22 @@ def rows_are_independent(engine: Engine, artifact: Artifact) -> bool:
                 for row in range(len(ROW_SIZES))
             ]
             joined = [np.concatenate(parts) for parts in zip(*rows, strict=True)]
-            return all(map(_shows_independence, whole, joined))
-    return False
+            return min(map(_compare, whole, joined))
+    return Rows.COUPLED
 
 
-def _shows_independence(whole: Array, joined: Array) -> bool:
+def _compare(whole: Array, joined: Array) -> Rows:
     if whole.shape != joined.shape or len(whole) != len(ROW_SIZES):
-        return False
+        return Rows.COUPLED
     if (whole == whole[0]).all():
-        return False  # the input did not reach this output, so it says nothing
-    if whole.dtype.kind != "f":
-        return np.array_equal(whole, joined)
+        return Rows.COUPLED  # the input did not reach this output, so it says nothing
+    if np.array_equal(whole, joined):
+        return Rows.EXACT
     # Kernels round differently at different batch sizes.
-    return np.allclose(whole, joined, rtol=1e-4, atol=1e-5 * float(np.abs(whole).max()))
+    is_close = whole.dtype.kind == "f" and np.allclose(
+        whole, joined, rtol=1e-4, atol=1e-5 * float(np.abs(whole).max())
+    )
+    return Rows.CLOSE if is_close else Rows.COUPLED
 
 
 def _uneven_rows(spec: TensorSpec, largest_integer: int) -> Array:

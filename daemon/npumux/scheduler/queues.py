@@ -18,6 +18,7 @@ Rank = tuple[int, float, int]  # priority, stamp, and arrival to break ties
 
 _arrivals = count()
 _rank = attrgetter("rank")
+_flow_key = attrgetter("terms.client_id", "terms.priority")
 
 
 @dataclass(eq=False, slots=True)
@@ -31,8 +32,6 @@ class _Flow:
 
 
 class FairQueue:
-    """The requests that want the same engines: those for one model, with one pin or none."""
-
     def __init__(self, stamp: Callable[[Job], float]) -> None:
         self._stamp = stamp
         self._flows: dict[tuple[str, int], _Flow] = {}
@@ -57,18 +56,22 @@ class FairQueue:
     def has_flow_of(self, request: Request) -> bool:
         return _flow_key(request) in self._flows
 
-    def older_frame(self, request: Request) -> Request | None:
-        """The waiting request that `add` would replace."""
-        flow = self._flows.get(_flow_key(request))
-        return flow.requests.get(_place(request)) if flow else None
+    def add(self, request: Request) -> Request | None:
+        """Returns the older frame of a newest-only stream, if this one has replaced it.
 
-    def add(self, request: Request) -> None:
-        """A newest-only frame takes the older one's place in line, or a fast camera never wins."""
-        if older := self.older_frame(request):
-            del self._places[older]
-            self.job_count -= len(older.waiting)
-        self._enter(request, _place(request))
-        self.job_count += len(request.waiting)
+        It takes the older one's place in line, or a fast camera would never get to the front.
+        """
+        older = None
+        place: Hashable = request
+        if request.terms.latest_only:
+            place, flow = request.terms.stream_id, self._flows.get(_flow_key(request))
+            if older := flow.requests.get(place) if flow else None:
+                del self._places[older]
+                self.job_count -= len(older.waiting)
+        request.waiting.extend(request.jobs)
+        self._enter(request, place)
+        self.job_count += len(request.jobs)
+        return older
 
     def put_back(self, job: Job) -> None:
         """Return a job whose engine failed, ahead of its client's other work."""
@@ -118,11 +121,3 @@ class FairQueue:
 
     def _rank_for(self, job: Job) -> Rank:
         return job.request.terms.priority, self._stamp(job), next(_arrivals)
-
-
-def _flow_key(request: Request) -> tuple[str, int]:
-    return request.terms.client_id, request.terms.priority
-
-
-def _place(request: Request) -> Hashable:
-    return request.terms.stream_id if request.terms.latest_only else request

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from npumux.core.job import Job
 from npumux.core.model import Variant
+from npumux.scheduler.batching import BatchLimit
 
 UNMEASURED_JOB_S = 0.01
 
@@ -16,20 +17,28 @@ class Pace:
     def __init__(self) -> None:
         self._samples: deque[float] = deque(maxlen=5)
         self.s_per_byte: float | None = None
-        self.passed_over = 0  # jobs of this model that ran elsewhere since the last sample
+        self.sampled_at = 0  # how many jobs of this model the pool had started by then
+        self.batch_limit = BatchLimit()
 
-    def record(self, job: Job, took_s: float) -> None:
-        self._samples.append(took_s / job.size_bytes)
-        self.passed_over = 0
-        if len(self._samples) > 1:
-            self.s_per_byte = sorted(self._samples)[(len(self._samples) - 1) // 2]
+    def record(self, job: Job, took_s: float, jobs_started: int) -> None:
+        self.sampled_at = jobs_started
+        if job.riders:
+            size_bytes = job.size_bytes + sum(rider.size_bytes for rider in job.riders)
+            one_by_one_s = size_bytes * (self.s_per_byte or 0)
+            self.batch_limit.record(1 + len(job.riders), took_s, one_by_one_s)
+            return
+        self.batch_limit.record_lone_job()
+        samples = self._samples
+        samples.append(took_s / job.size_bytes)
+        if len(samples) > 1:
+            self.s_per_byte = sorted(samples)[(len(samples) - 1) // 2]
 
 
 @dataclass(eq=False)
 class Seat:
     engine_id: int
     slots: int
-    offers: Mapping[str, Variant] = field(default_factory=dict)  # by the model's key
+    offers: Mapping[str, Variant] = field(default_factory=dict)  # by the requests' key
     running: list[Job] = field(default_factory=list)
     paces: dict[str, Pace] = field(default_factory=dict)
     virtual_time: float = 0.0  # the latest stamp that it has served
@@ -41,7 +50,7 @@ class Seat:
         return len(self.running) < self.slots
 
     def measured_s(self, job: Job) -> float | None:
-        pace = self.paces.get(job.request.model.key)
+        pace = self.paces.get(job.request.key)
         if pace is None or pace.s_per_byte is None:
             return None
         return pace.s_per_byte * job.size_bytes

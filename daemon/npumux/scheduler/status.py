@@ -66,7 +66,7 @@ def model_statuses(board: Switchboard, *, accepting: bool) -> list[ModelStatus]:
             ready=accepting and bool(prospects[model.key]),
             detail="" if prospects[model.key] else why_unavailable(board.roster, model),
             engine_ids=tuple(number for number, seat in seats if model.key in seat.offers),
-            waiting_jobs=waiting[model.key],
+            waiting_jobs=sum(waiting[key] for key in model.keys),
         )
         for model in sorted(board.catalog.current, key=lambda model: model.name)
     ]

@@ -4,6 +4,7 @@ The policies beside this file are pure. Here they meet the clock and the threads
 made under the lock, and what follows from it (jobs to start, outcomes to deliver) is acted on.
 """
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +14,6 @@ from threading import Condition, Lock
 from npumux.core.engine import Backend, Device
 from npumux.core.errors import EngineFault, NpumuxError, OverLimit, Superseded, TooLate, Unavailable
 from npumux.core.job import Job, Request
-from npumux.core.model import Model
 from npumux.scheduler.admission import QueueLimits
 from npumux.scheduler.catalog import Catalog
 from npumux.scheduler.dispatch import Dispatcher
@@ -35,6 +35,10 @@ def stopping_error() -> Unavailable:
     return Unavailable("the daemon is stopping; try again when it is back")
 
 
+def too_late_error() -> TooLate:
+    return TooLate("the deadline passed before there was an answer; allow more time")
+
+
 class Switchboard:
     def __init__(self, limits: QueueLimits, pinned_ids: Mapping[str, int]) -> None:
         self.lock = Lock()
@@ -44,7 +48,6 @@ class Switchboard:
         self.planner = Planner(self.catalog, self.roster.members)
         self.dispatcher = Dispatcher(limits)
         self.events = EventLog()
-        self.divisible: dict[str, bool] = {}  # by digest: whether rows proved independent
         self.stopping = False
         self._drops: Counter[tuple[str, str]] = Counter()
         self._ticked_at = time.monotonic()
@@ -88,27 +91,48 @@ class Switchboard:
         return newcomers
 
     def submit(self, request: Request) -> None:
-        with self._dispatching() as now:
-            for variant in request.model.variants:
+        # This and `finished` run for every request, so they do without `_dispatching`.
+        with self.lock:
+            now = time.monotonic()
+            only = request.terms.only
+            for variant in (only,) if only else request.model.variants:
                 if demand := self.planner.demand.get(variant.artifact.digest):
                     demand.asked_at = now
-            self.dispatcher.submit(request, now, divisible=self._is_divisible(request.model))
+            self.dispatcher.submit(request, now)
+            settled = self._dispatch(now)
+        for each in settled:
+            each.on_outcome(each)
+
+    def finished(self, member: Member, job: Job, error: NpumuxError | None) -> None:
+        with self.lock:
+            now = time.monotonic()
+            if error is None:
+                member.jobs[job.request.model.name] += 1 + len(job.riders)
+                member.last_success = time.time()
+            took_s = self.dispatcher.finished(job, error, now)
+            member.busy_s += took_s
+            if job.variant and (demand := self.planner.demand.get(job.variant.artifact.digest)):
+                demand.unsampled_busy_s += took_s
+            if member.is_emptying:
+                self.changed.notify_all()
+            settled = self._dispatch(now)
+        for each in settled:
+            each.on_outcome(each)
 
     def abandon(self, request: Request, error: NpumuxError) -> None:
         with self._dispatching() as now:
             self.dispatcher.settle(request, error, now)
 
-    def finished(self, member: Member, job: Job, error: NpumuxError | None) -> None:
+    def expire(self) -> float:
+        """Fail the requests whose deadline has passed. Returns the next deadline."""
         with self._dispatching() as now:
-            took_s = self.dispatcher.finished(job, error, now)
-            member.busy_s += took_s
-            if job.variant and (demand := self.planner.demand.get(job.variant.artifact.digest)):
-                demand.unsampled_busy_s += took_s
-            if error is None:
-                member.jobs[job.request.model.name] += 1
-                member.last_success = time.time()
-            if not member.is_serving or not member.is_settled:
-                self.changed.notify_all()  # its keeper waits for the last job to leave
+            next_deadline = math.inf
+            for request in self.dispatcher.open_requests:
+                if request.terms.deadline <= now:
+                    self.dispatcher.settle(request, too_late_error(), now)
+                else:
+                    next_deadline = min(next_deadline, request.terms.deadline)
+        return next_deadline
 
     def interrupted(self, member: Member, job: Job, fault: EngineFault) -> None:
         with self.changing() as now:
@@ -123,7 +147,7 @@ class Switchboard:
         with self._dispatching() as now:
             jobs = self.dispatcher.waiting_jobs()
             for seat in self.dispatcher.seats.values():
-                jobs.update(job.request.model.key for job in seat.running)
+                jobs.update(job.request.key for job in seat.running)
             self.planner.sample_demand(jobs, now - self._ticked_at, now)
             self._ticked_at = now
             if self._plan(now):
@@ -139,29 +163,33 @@ class Switchboard:
         self.dispatcher.update(self.planner.offers(), self.planner.prospects(now), now)
         return moved
 
-    def _is_divisible(self, model: Model) -> bool:
-        return self.divisible.get(model.variants[0].artifact.digest, False)
-
     @contextmanager
     def _dispatching(self) -> Iterator[float]:
         with self.lock:
             now = time.monotonic()
             yield now
-            for job in self.dispatcher.dispatch(now):
-                self.roster.members[job.engine_id].mailbox.put(job)
-            settled, self.dispatcher.settled = self.dispatcher.settled, []
-            failed = [request for request in settled if request.error]
-            for request in failed:
-                if reason := _DROPS.get(type(request.error)):
-                    self._drops[request.model.name, reason] += 1
-                request.release()
-            if any(request.started_at is not None for request in failed):
-                self._cancel_dead_jobs()
+            settled = self._dispatch(now)
         for request in settled:
             request.on_outcome(request)
+
+    def _dispatch(self, now: float) -> list[Request]:
+        """Hand out what can start. Returns the outcomes, to deliver once the lock is free."""
+        for job in self.dispatcher.dispatch(now):
+            self.roster.members[job.engine_id].mailbox.put(job)
+        settled, self.dispatcher.settled = self.dispatcher.settled, []
+        has_dead_jobs = False
+        for request in settled:
+            if request.error:
+                if reason := _DROPS.get(type(request.error)):
+                    self._drops[request.model.name, reason] += 1
+                has_dead_jobs |= request.started_at is not None
+                request.release()
+        if has_dead_jobs:
+            self._cancel_dead_jobs()
+        return settled
 
     def _cancel_dead_jobs(self) -> None:
         for member in self.roster.members.values():
             for job, work in list(member.working.items()):
-                if job.request.error:
+                if job.request.error and not job.riders:
                     member.engine.cancel(work)

@@ -4,6 +4,7 @@ import logging
 
 from npumux.core.errors import EngineFault, Fault, NpumuxError
 from npumux.core.job import Job
+from npumux.scheduler.batching import Stacker
 from npumux.scheduler.member import Member
 from npumux.scheduler.switchboard import Switchboard
 
@@ -12,9 +13,10 @@ log = logging.getLogger("npumux")
 
 def work(board: Switchboard, member: Member) -> None:
     """Run the member's jobs until its mailbox yields None."""
+    stacker = Stacker()
     while job := member.mailbox.get():
         try:
-            _run(member, job)
+            _run(member, job, stacker)
         except EngineFault as fault:
             board.interrupted(member, job, fault)
         except NpumuxError as error:
@@ -32,11 +34,12 @@ def as_fault(error: Exception) -> EngineFault:
     return EngineFault(f"{type(error).__name__}: {error}", Fault.CRASHED, blames_job=True)
 
 
-def _run(member: Member, job: Job) -> None:
+def _run(member: Member, job: Job, stacker: Stacker) -> None:
     assert job.variant is not None
-    work = member.working[job] = job.work(job.variant)
+    work = stacker.work(job, job.variant) if job.riders else job.work(job.variant)
+    member.working[job] = work
     try:
-        if job.request.error:  # it was given up while the job lay in the mailbox
+        if job.request.error and not job.riders:  # it was given up while the job lay in the mailbox
             raise type(job.request.error)(*job.request.error.args)
         member.engine.run(work)
     finally:

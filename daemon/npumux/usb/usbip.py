@@ -142,3 +142,11 @@ class UrbHeader(NamedTuple):
     @classmethod
     def unpack(cls, data: bytes | bytearray) -> Self:
         return cls._make(URB.unpack_from(data))
+
+
+def pack_submit(number: int, device_id: int, endpoint: int, length: int, setup: bytes) -> bytes:
+    """The header of a SUBMIT. `endpoint` has the direction bit."""
+    inbound = endpoint >= DIRECTION_IN
+    return URB.pack(
+        Command.SUBMIT, number, device_id, inbound, endpoint & 0x0F, 0, length, 0, 0, 0, setup
+    )

@@ -4,9 +4,9 @@ import errno
 import itertools
 import select
 import socket
+import struct
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
 from time import monotonic
 
 from usb.backend import libusb1
@@ -18,6 +18,8 @@ from npumux.usb.usbip import Command, ExportedDevice, ImportStatus, Operation, U
 
 PATIENCE_S = 2.0  # for what a live server does at once. After it the connection is cut.
 MOST_DEVICES = 1024
+
+_TIMEVAL = struct.Struct("ll")
 
 _LIBUSB_CODES = {
     errno.EIO: libusb1.LIBUSB_ERROR_IO,
@@ -40,12 +42,21 @@ def usb_error(number: int, message: str) -> USBError:
     return kind(message, _LIBUSB_CODES[number], number)
 
 
-@dataclass(slots=True)
 class _Transfer:
-    buffer: memoryview
-    inbound: bool
     status: int | None = None  # None until the server has answered
-    moved: int = 0
+    moved = 0
+
+    def __init__(self, buffer: memoryview, inbound: bool) -> None:
+        self.buffer = buffer
+        self.inbound = inbound
+        # Released to wake its thread. A Condition would cost more than the rest of a transfer.
+        self.bell = threading.Lock()
+        self.bell.acquire()
+
+    def wake(self) -> None:
+        """Only under the connection's lock."""
+        if self.bell.locked():
+            self.bell.release()
 
 
 class Connection:
@@ -62,17 +73,17 @@ class Connection:
         except OSError as error:
             raise usb_error(errno.EIO, f"cannot reach {self._server}: {error}") from error
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._socket.setblocking(False)
-        self._readable, self._writable = select.poll(), select.poll()
-        self._readable.register(self._socket, select.POLLIN)
+        # The kernel times reads out. To poll first would give up the GIL twice for each.
+        self._socket.setblocking(True)
+        self._writable = select.poll()
         self._writable.register(self._socket, select.POLLOUT)
         self._device_id = 0
         self._numbers = itertools.count()
-        self._header = bytearray(usbip.URB.size)
+        self._header = memoryview(bytearray(usbip.URB.size))
         self._sending = threading.Lock()
-        self._changed = threading.Condition()  # guards the three below
+        self._reading = threading.Lock()
+        self._lock = threading.RLock()  # guards the two below
         self._transfers: dict[int, _Transfer] = {}  # by the number of a SUBMIT or its UNLINK
-        self._reading = False
         self.is_cut = False
 
     def list_devices(self) -> list[ExportedDevice]:
@@ -112,20 +123,12 @@ class Connection:
 
         A bulk transfer that times out after moving something is no error, as with pyusb.
         """
-        transfer = _Transfer(buffer, inbound=bool(endpoint & usbip.DIRECTION_IN))
+        transfer = _Transfer(buffer, endpoint >= usbip.DIRECTION_IN)
         deadline = monotonic() + timeout_s
         numbers = [self._enrol(transfer)]
         try:
-            submit = UrbHeader(
-                Command.SUBMIT,
-                numbers[0],
-                self._device_id,
-                transfer.inbound,
-                endpoint & 0x0F,
-                length=len(buffer),
-                setup=setup,
-            )
-            self._send(submit.pack(), b"" if transfer.inbound else buffer, deadline + PATIENCE_S)
+            submit = usbip.pack_submit(numbers[0], self._device_id, endpoint, len(buffer), setup)
+            self._send(submit, b"" if transfer.inbound else buffer, deadline + PATIENCE_S)
             if not self._await(transfer, deadline):
                 # The answer may be on its way already, so the buffer stays until one comes.
                 numbers.append(self._enrol(transfer))
@@ -148,7 +151,7 @@ class Connection:
 
     def release(self) -> None:
         """Hang up, and wait until the server has seen it, so that the device is free at once."""
-        with self._changed, suppress(OSError):
+        with self._lock, suppress(OSError):
             if not self.is_cut and not self._transfers:
                 self._socket.shutdown(socket.SHUT_WR)
                 self._receive(4096, monotonic() + PATIENCE_S / 10)  # fails when the server closes
@@ -156,16 +159,15 @@ class Connection:
 
     def cut(self) -> None:
         """Fail every transfer, now and later. Any thread may call it, any number of times."""
-        with self._changed:
+        with self._lock:
             self.is_cut = True
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
             if not self._transfers:  # else its number could be reused under a thread that polls it
                 self._socket.close()
-            self._changed.notify_all()
 
     def _enrol(self, transfer: _Transfer) -> int:
-        with self._changed:
+        with self._lock:
             if self.is_cut:
                 raise device_gone()
             number = next(self._numbers) % 0x7FFFFFFF + 1
@@ -173,11 +175,12 @@ class Connection:
             return number
 
     def _withdraw(self, transfer: _Transfer, numbers: list[int]) -> None:
-        with self._changed:
-            if transfer.status is None:
-                # The server may yet answer, and the reading thread may be filling the buffer.
-                self.cut()
-                self._changed.wait_for(lambda: not self._reading, PATIENCE_S)
+        if transfer.status is None:
+            # The server may yet answer, and the reading thread may be filling the buffer.
+            self.cut()
+            if self._reading.acquire(timeout=PATIENCE_S):
+                self._pass_duty_on()
+        with self._lock:
             for number in numbers:
                 del self._transfers[number]
             if self.is_cut and not self._transfers:
@@ -185,49 +188,53 @@ class Connection:
 
     def _await(self, transfer: _Transfer, deadline: float) -> bool:
         """Whether the transfer was answered in time."""
-        with self._changed:
-            while self._reading and transfer.status is None:
-                if not self._changed.wait(deadline - monotonic()):
-                    return False
-            if transfer.status is not None:
-                return True
-            self._reading = True
+        while transfer.status is None:
+            if self._reading.acquire(blocking=False):
+                return self._read_until_answered(transfer, deadline)
+            if not transfer.bell.acquire(timeout=max(0, deadline - monotonic())):
+                return False
+        return True
+
+    def _read_until_answered(self, transfer: _Transfer, deadline: float) -> bool:
         try:
             while transfer.status is None:
-                wait_ms = (deadline - monotonic()) * 1000
-                if wait_ms <= 0 or not self._readable.poll(wait_ms):
+                if not (count := self._receive_some(self._header, deadline)):
                     return False
-                self._read_answer(transfer)
+                self._read_answer(count)
             return True
         except BaseException:
             self.cut()  # before another thread takes over in the middle of a message
             raise
         finally:
-            with self._changed:
-                self._reading = False
-                self._changed.notify_all()
+            self._pass_duty_on()
 
-    def _read_answer(self, own: _Transfer) -> None:
+    def _pass_duty_on(self) -> None:
+        with self._lock:
+            self._reading.release()
+            for transfer in self._transfers.values():
+                transfer.wake()
+
+    def _read_answer(self, received: int) -> None:
         deadline = monotonic() + PATIENCE_S
-        self._receive_into(memoryview(self._header), deadline)
-        answer = UrbHeader.unpack(self._header)
-        transfer = self._transfers.get(answer.number)
-        if answer.command == Command.UNLINKED:
-            if not transfer or transfer.status is not None:  # it ended first, with its own answer
-                return
-            status = usbip.UNLINKED
-        elif answer.command == Command.SUBMITTED and transfer and transfer.status is None:
-            if answer.length > len(transfer.buffer):
+        if received < usbip.URB.size:
+            self._receive_into(self._header[received:], deadline)
+        command, number, _, _, _, status, length, *_ = usbip.URB.unpack(self._header)
+        transfer = self._transfers.get(number)
+        if command == Command.SUBMITTED and transfer and transfer.status is None:
+            if length > len(transfer.buffer):
                 raise usbip.ProtocolError("more bytes than were asked for")
             if transfer.inbound:
-                self._receive_into(transfer.buffer[: answer.length], deadline)
-            status, transfer.moved = answer.argument, answer.length
-        else:
+                self._receive_into(transfer.buffer[:length], deadline)
+            transfer.moved = length
+        elif command != Command.UNLINKED:
             raise usbip.ProtocolError("an answer to no request")
-        with self._changed:
+        elif transfer and transfer.status is None:
+            status = usbip.UNLINKED
+        else:
+            return  # it ended first, with its own answer
+        with self._lock:
             transfer.status = status
-            if transfer is not own:
-                self._changed.notify_all()
+            transfer.wake()
 
     def _ask(self, request: bytes, expected: Operation, deadline: float) -> int:
         self._send(request, b"", deadline)
@@ -242,10 +249,11 @@ class Connection:
         try:
             while header or data:
                 try:
-                    sent = self._socket.sendmsg((header, data))
+                    sent = self._socket.sendmsg((header, data), (), socket.MSG_DONTWAIT)
                     header, data = header[sent:], data[max(0, sent - len(header)) :]
                 except BlockingIOError:
-                    _wait(self._writable, deadline)
+                    if not self._writable.poll(max(0, deadline - monotonic()) * 1000):
+                        raise TimeoutError("timed out") from None
         finally:
             self._sending.release()
 
@@ -256,20 +264,24 @@ class Connection:
 
     def _receive_into(self, buffer: memoryview, deadline: float) -> None:
         while buffer:
-            try:
-                count = self._socket.recv_into(buffer)
-            except BlockingIOError:
-                _wait(self._readable, deadline)
-                continue
-            if not count:
-                raise ConnectionError("connection closed")
+            if not (count := self._receive_some(buffer, deadline)):
+                raise TimeoutError("timed out")
             buffer = buffer[count:]
+
+    def _receive_some(self, buffer: memoryview, deadline: float) -> int:
+        """0 if nothing came in time."""
+        wait_us = int((deadline - monotonic()) * 1e6)
+        if wait_us > 0:
+            timeval = _TIMEVAL.pack(*divmod(wait_us, 1_000_000))
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
+        try:
+            count = self._socket.recv_into(buffer, 0, 0 if wait_us > 0 else socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return 0
+        if not count:
+            raise ConnectionError("connection closed")
+        return count
 
 
 def device_gone() -> USBError:
     return usb_error(errno.ENODEV, "No such device (it may have been disconnected)")
-
-
-def _wait(poller: "select.poll", deadline: float) -> None:
-    if not poller.poll(max(0, deadline - monotonic()) * 1000):
-        raise TimeoutError("timed out")

@@ -98,27 +98,47 @@ DESCRIPTOR = DESCRIPTORS.AddSerializedFile(
     b' \x03(\x0b27.inference.RepositoryModelUnloadRequest.ParametersEntryR\np'
     b'arameters\x1ab\n\x0fParametersEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x129\n\x05value\x18\x02 \x01(\x0b2#.'
     b'inference.ModelRepositoryParameterR\x05value:\x028\x01"\x1f\n\x1dRepositoryModel'
-    b'UnloadResponse*\xfa\x01\n\x08DataType\x12\x10\n\x0cTYPE_INVALID\x10\x00\x12\r\n\tTYPE_BOOL\x10\x01\x12\x0e\n\n'
-    b'TYPE_UINT8\x10\x02\x12\x0f\n\x0bTYPE_UINT16\x10\x03\x12\x0f\n\x0bTYPE_UINT32\x10\x04\x12\x0f\n\x0bTYPE_UINT64\x10\x05\x12'
-    b'\r\n\tTYPE_INT8\x10\x06\x12\x0e\n\nTYPE_INT16\x10\x07\x12\x0e\n\nTYPE_INT32\x10\x08\x12\x0e\n\nTYPE_INT64\x10\t\x12\r'
-    b'\n\tTYPE_FP16\x10\n\x12\r\n\tTYPE_FP32\x10\x0b\x12\r\n\tTYPE_FP64\x10\x0c\x12\x0f\n\x0bTYPE_STRING\x10\r\x12\r\n\t'
-    b'TYPE_BF16\x10\x0e2\x9f\x08\n\x14GRPCInferenceService\x12I\n\nServerLive\x12\x1c.inference.S'
-    b'erverLiveRequest\x1a\x1d.inference.ServerLiveResponse\x12L\n\x0bServerReady\x12\x1d'
-    b'.inference.ServerReadyRequest\x1a\x1e.inference.ServerReadyResponse\x12I\n'
-    b'\nModelReady\x12\x1c.inference.ModelReadyRequest\x1a\x1d.inference.ModelReady'
-    b'Response\x12U\n\x0eServerMetadata\x12 .inference.ServerMetadataRequest\x1a!.i'
-    b'nference.ServerMetadataResponse\x12R\n\rModelMetadata\x12\x1f.inference.Mod'
-    b'elMetadataRequest\x1a .inference.ModelMetadataResponse\x12I\n\nModelInfe'
-    b'r\x12\x1c.inference.ModelInferRequest\x1a\x1d.inference.ModelInferResponse\x12Y'
-    b'\n\x10ModelStreamInfer\x12\x1c.inference.ModelInferRequest\x1a#.inference.Mod'
-    b'elStreamInferResponse(\x010\x01\x12L\n\x0bModelConfig\x12\x1d.inference.ModelConfig'
-    b'Request\x1a\x1e.inference.ModelConfigResponse\x12X\n\x0fModelStatistics\x12!.inf'
-    b'erence.ModelStatisticsRequest\x1a".inference.ModelStatisticsRespons'
-    b'e\x12X\n\x0fRepositoryIndex\x12!.inference.RepositoryIndexRequest\x1a".infere'
-    b'nce.RepositoryIndexResponse\x12d\n\x13RepositoryModelLoad\x12%.inference.R'
-    b'epositoryModelLoadRequest\x1a&.inference.RepositoryModelLoadRespons'
-    b"e\x12j\n\x15RepositoryModelUnload\x12'.inference.RepositoryModelUnloadRequ"
-    b'est\x1a(.inference.RepositoryModelUnloadResponseb\x06proto3'
+    b'UnloadResponse"5\n\x1fSystemSharedMemoryStatusRequest\x12\x12\n\x04name\x18\x01 \x01(\tR'
+    b'\x04name"\xd7\x02\n SystemSharedMemoryStatusResponse\x12R\n\x07regions\x18\x01 \x03(\x0b28.in'
+    b'ference.SystemSharedMemoryStatusResponse.RegionsEntryR\x07regions\x1ai'
+    b'\n\x0cRegionStatus\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03key\x18\x02 \x01(\tR\x03key\x12\x16\n\x06offset\x18\x03'
+    b' \x01(\x04R\x06offset\x12\x1b\n\tbyte_size\x18\x04 \x01(\x04R\x08byteSize\x1at\n\x0cRegionsEntry\x12\x10\n\x03key'
+    b'\x18\x01 \x01(\tR\x03key\x12N\n\x05value\x18\x02 \x01(\x0b28.inference.SystemSharedMemoryStatusR'
+    b'esponse.RegionStatusR\x05value:\x028\x01"~\n!SystemSharedMemoryRegisterReq'
+    b'uest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03key\x18\x02 \x01(\tR\x03key\x12\x16\n\x06offset\x18\x03 \x01(\x04R\x06offs'
+    b'et\x12\x1b\n\tbyte_size\x18\x04 \x01(\x04R\x08byteSize"$\n"SystemSharedMemoryRegisterRes'
+    b'ponse"9\n#SystemSharedMemoryUnregisterRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name'
+    b'"&\n$SystemSharedMemoryUnregisterResponse"7\n!CudaSharedMemoryUnre'
+    b'gisterRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name"$\n"CudaSharedMemoryUnregisterR'
+    b'esponse*\xfa\x01\n\x08DataType\x12\x10\n\x0cTYPE_INVALID\x10\x00\x12\r\n\tTYPE_BOOL\x10\x01\x12\x0e\n\nTYPE_UI'
+    b'NT8\x10\x02\x12\x0f\n\x0bTYPE_UINT16\x10\x03\x12\x0f\n\x0bTYPE_UINT32\x10\x04\x12\x0f\n\x0bTYPE_UINT64\x10\x05\x12\r\n\tTYPE'
+    b'_INT8\x10\x06\x12\x0e\n\nTYPE_INT16\x10\x07\x12\x0e\n\nTYPE_INT32\x10\x08\x12\x0e\n\nTYPE_INT64\x10\t\x12\r\n\tTYPE_'
+    b'FP16\x10\n\x12\r\n\tTYPE_FP32\x10\x0b\x12\r\n\tTYPE_FP64\x10\x0c\x12\x0f\n\x0bTYPE_STRING\x10\r\x12\r\n\tTYPE_BF'
+    b'16\x10\x0e2\x8b\x0c\n\x14GRPCInferenceService\x12I\n\nServerLive\x12\x1c.inference.ServerLi'
+    b'veRequest\x1a\x1d.inference.ServerLiveResponse\x12L\n\x0bServerReady\x12\x1d.infere'
+    b'nce.ServerReadyRequest\x1a\x1e.inference.ServerReadyResponse\x12I\n\nModelR'
+    b'eady\x12\x1c.inference.ModelReadyRequest\x1a\x1d.inference.ModelReadyRespons'
+    b'e\x12U\n\x0eServerMetadata\x12 .inference.ServerMetadataRequest\x1a!.inferenc'
+    b'e.ServerMetadataResponse\x12R\n\rModelMetadata\x12\x1f.inference.ModelMetad'
+    b'ataRequest\x1a .inference.ModelMetadataResponse\x12I\n\nModelInfer\x12\x1c.inf'
+    b'erence.ModelInferRequest\x1a\x1d.inference.ModelInferResponse\x12Y\n\x10Model'
+    b'StreamInfer\x12\x1c.inference.ModelInferRequest\x1a#.inference.ModelStrea'
+    b'mInferResponse(\x010\x01\x12L\n\x0bModelConfig\x12\x1d.inference.ModelConfigRequest'
+    b'\x1a\x1e.inference.ModelConfigResponse\x12X\n\x0fModelStatistics\x12!.inference.'
+    b'ModelStatisticsRequest\x1a".inference.ModelStatisticsResponse\x12X\n\x0fRe'
+    b'positoryIndex\x12!.inference.RepositoryIndexRequest\x1a".inference.Rep'
+    b'ositoryIndexResponse\x12d\n\x13RepositoryModelLoad\x12%.inference.Reposito'
+    b'ryModelLoadRequest\x1a&.inference.RepositoryModelLoadResponse\x12j\n\x15Re'
+    b"positoryModelUnload\x12'.inference.RepositoryModelUnloadRequest\x1a(.i"
+    b'nference.RepositoryModelUnloadResponse\x12s\n\x18SystemSharedMemoryStat'
+    b'us\x12*.inference.SystemSharedMemoryStatusRequest\x1a+.inference.Syste'
+    b'mSharedMemoryStatusResponse\x12y\n\x1aSystemSharedMemoryRegister\x12,.infe'
+    b'rence.SystemSharedMemoryRegisterRequest\x1a-.inference.SystemShared'
+    b'MemoryRegisterResponse\x12\x7f\n\x1cSystemSharedMemoryUnregister\x12..inferen'
+    b'ce.SystemSharedMemoryUnregisterRequest\x1a/.inference.SystemSharedM'
+    b'emoryUnregisterResponse\x12y\n\x1aCudaSharedMemoryUnregister\x12,.inferenc'
+    b'e.CudaSharedMemoryUnregisterRequest\x1a-.inference.CudaSharedMemory'
+    b'UnregisterResponseb\x06proto3'
 )
 
 ServerLiveRequest = GetMessageClass(DESCRIPTOR.message_types_by_name["ServerLiveRequest"])
@@ -153,6 +173,14 @@ RepositoryModelLoadRequest = GetMessageClass(DESCRIPTOR.message_types_by_name["R
 RepositoryModelLoadResponse = GetMessageClass(DESCRIPTOR.message_types_by_name["RepositoryModelLoadResponse"])
 RepositoryModelUnloadRequest = GetMessageClass(DESCRIPTOR.message_types_by_name["RepositoryModelUnloadRequest"])
 RepositoryModelUnloadResponse = GetMessageClass(DESCRIPTOR.message_types_by_name["RepositoryModelUnloadResponse"])
+SystemSharedMemoryStatusRequest = GetMessageClass(DESCRIPTOR.message_types_by_name["SystemSharedMemoryStatusRequest"])
+SystemSharedMemoryStatusResponse = GetMessageClass(DESCRIPTOR.message_types_by_name["SystemSharedMemoryStatusResponse"])
+SystemSharedMemoryRegisterRequest = GetMessageClass(DESCRIPTOR.message_types_by_name["SystemSharedMemoryRegisterRequest"])
+SystemSharedMemoryRegisterResponse = GetMessageClass(DESCRIPTOR.message_types_by_name["SystemSharedMemoryRegisterResponse"])
+SystemSharedMemoryUnregisterRequest = GetMessageClass(DESCRIPTOR.message_types_by_name["SystemSharedMemoryUnregisterRequest"])
+SystemSharedMemoryUnregisterResponse = GetMessageClass(DESCRIPTOR.message_types_by_name["SystemSharedMemoryUnregisterResponse"])
+CudaSharedMemoryUnregisterRequest = GetMessageClass(DESCRIPTOR.message_types_by_name["CudaSharedMemoryUnregisterRequest"])
+CudaSharedMemoryUnregisterResponse = GetMessageClass(DESCRIPTOR.message_types_by_name["CudaSharedMemoryUnregisterResponse"])
 DataType = EnumTypeWrapper(DESCRIPTOR.enum_types_by_name["DataType"])
 TYPE_INVALID = 0
 TYPE_BOOL = 1

@@ -46,17 +46,20 @@ DESCRIPTOR = DESCRIPTORS.AddSerializedFile(
     b'.EngineR\x06engine",\n\x12WatchEventsRequest\x12\x16\n\x06replay\x18\x01 \x01(\x08R\x06replay"\xbc\x01'
     b'\n\x13WatchEventsResponse\x12\x1a\n\x08sequence\x18\x01 \x01(\x04R\x08sequence\x12\x12\n\x04time\x18\x02 \x01(\x01R'
     b'\x04time\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1b\n\tengine_id\x18\x05'
-    b' \x01(\rR\x08engineId\x12\x14\n\x05model\x18\x06 \x01(\tR\x05model\x12\x16\n\x06detail\x18\x07 \x01(\tR\x06detail2\xf8\x04\n'
-    b'\x04Pool\x12L\n\x0bListEngines\x12\x1d.npumux.v1.ListEnginesRequest\x1a\x1e.npumux.v1.'
-    b'ListEnginesResponse\x12I\n\nListModels\x12\x1c.npumux.v1.ListModelsRequest\x1a'
-    b'\x1d.npumux.v1.ListModelsResponse\x12O\n\x0cGetModelInfo\x12\x1e.npumux.v1.GetMo'
-    b'delInfoRequest\x1a\x1f.npumux.v1.GetModelInfoResponse\x12R\n\rListOperators'
-    b'\x12\x1f.npumux.v1.ListOperatorsRequest\x1a .npumux.v1.ListOperatorsRespo'
-    b'nse\x12F\n\tGetOpAttr\x12\x1b.npumux.v1.GetOpAttrRequest\x1a\x1c.npumux.v1.GetOpA'
-    b'ttrResponse\x12L\n\x0bDrainEngine\x12\x1d.npumux.v1.DrainEngineRequest\x1a\x1e.npum'
-    b'ux.v1.DrainEngineResponse\x12L\n\x0bResetEngine\x12\x1d.npumux.v1.ResetEngine'
-    b'Request\x1a\x1e.npumux.v1.ResetEngineResponse\x12N\n\x0bWatchEvents\x12\x1d.npumux.'
-    b'v1.WatchEventsRequest\x1a\x1e.npumux.v1.WatchEventsResponse0\x01b\x06proto3'
+    b' \x01(\rR\x08engineId\x12\x14\n\x05model\x18\x06 \x01(\tR\x05model\x12\x16\n\x06detail\x18\x07 \x01(\tR\x06detail"\x10\n\x0e'
+    b'GetLaneRequest"Z\n\x0fGetLaneResponse\x12\x12\n\x04path\x18\x01 \x01(\tR\x04path\x12\x1b\n\tdaemon_'
+    b'id\x18\x02 \x01(\tR\x08daemonId\x12\x16\n\x06listen\x18\x03 \x01(\tR\x06listen2\xba\x05\n\x04Pool\x12L\n\x0bListEngin'
+    b'es\x12\x1d.npumux.v1.ListEnginesRequest\x1a\x1e.npumux.v1.ListEnginesRespons'
+    b'e\x12I\n\nListModels\x12\x1c.npumux.v1.ListModelsRequest\x1a\x1d.npumux.v1.ListMo'
+    b'delsResponse\x12O\n\x0cGetModelInfo\x12\x1e.npumux.v1.GetModelInfoRequest\x1a\x1f.n'
+    b'pumux.v1.GetModelInfoResponse\x12R\n\rListOperators\x12\x1f.npumux.v1.ListO'
+    b'peratorsRequest\x1a .npumux.v1.ListOperatorsResponse\x12F\n\tGetOpAttr\x12\x1b'
+    b'.npumux.v1.GetOpAttrRequest\x1a\x1c.npumux.v1.GetOpAttrResponse\x12L\n\x0bDra'
+    b'inEngine\x12\x1d.npumux.v1.DrainEngineRequest\x1a\x1e.npumux.v1.DrainEngineR'
+    b'esponse\x12L\n\x0bResetEngine\x12\x1d.npumux.v1.ResetEngineRequest\x1a\x1e.npumux.v'
+    b'1.ResetEngineResponse\x12N\n\x0bWatchEvents\x12\x1d.npumux.v1.WatchEventsRequ'
+    b'est\x1a\x1e.npumux.v1.WatchEventsResponse0\x01\x12@\n\x07GetLane\x12\x19.npumux.v1.Get'
+    b'LaneRequest\x1a\x1a.npumux.v1.GetLaneResponseb\x06proto3'
 )
 
 Engine = GetMessageClass(DESCRIPTOR.message_types_by_name["Engine"])
@@ -80,3 +83,5 @@ ResetEngineRequest = GetMessageClass(DESCRIPTOR.message_types_by_name["ResetEngi
 ResetEngineResponse = GetMessageClass(DESCRIPTOR.message_types_by_name["ResetEngineResponse"])
 WatchEventsRequest = GetMessageClass(DESCRIPTOR.message_types_by_name["WatchEventsRequest"])
 WatchEventsResponse = GetMessageClass(DESCRIPTOR.message_types_by_name["WatchEventsResponse"])
+GetLaneRequest = GetMessageClass(DESCRIPTOR.message_types_by_name["GetLaneRequest"])
+GetLaneResponse = GetMessageClass(DESCRIPTOR.message_types_by_name["GetLaneResponse"])

@@ -237,3 +237,17 @@ class WatchEventsResponse(_message.Message):
     model: str
     detail: str
     def __init__(self, sequence: _Optional[int] = ..., time: _Optional[float] = ..., kind: _Optional[str] = ..., reason: _Optional[str] = ..., engine_id: _Optional[int] = ..., model: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
+
+class GetLaneRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetLaneResponse(_message.Message):
+    __slots__ = ("path", "daemon_id", "listen")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    DAEMON_ID_FIELD_NUMBER: _ClassVar[int]
+    LISTEN_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    daemon_id: str
+    listen: str
+    def __init__(self, path: _Optional[str] = ..., daemon_id: _Optional[str] = ..., listen: _Optional[str] = ...) -> None: ...

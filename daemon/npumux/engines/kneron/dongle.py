@@ -37,7 +37,8 @@ class Dongle:
         self._scratch = receive_buffer(PIECE_BYTES - 1)
 
     def send(self, message: bytes | memoryview | Bytes) -> None:
-        data = np.frombuffer(message, np.uint8)
+        """Send a message, or the end of one whose other packets have been written."""
+        data = message if isinstance(message, np.ndarray) else np.frombuffer(message, np.uint8)
         self.link.write(data)
         if len(data) % self.link.packet_bytes == 0:
             self.link.write(_END_MARKER)

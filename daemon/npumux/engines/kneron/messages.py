@@ -98,6 +98,20 @@ def disarm(chip: Chip, packet_bytes: int, buffer: Bytes, size_bytes: int) -> Byt
     return buffer[:size_bytes]
 
 
+def guard(chip: Chip, packet_bytes: int, payload: Bytes, room: Bytes) -> list[Bytes]:
+    """As `disarm`, for a payload that its owner could change while it is being sent.
+
+    The firmware looks only at a payload's ends, so the packets there are sent from copies in
+    `room`, and the rest from where it lies. All pieces but the last are whole packets.
+    """
+    size_bytes = len(payload)
+    tail = max(0, size_bytes - len(END_MARKER)) // packet_bytes * packet_bytes
+    head = min(packet_bytes, tail)
+    room[:head], room[tail:size_bytes] = payload[:head], payload[tail:]
+    safe = disarm(chip, packet_bytes, room, size_bytes)
+    return [safe[:head], payload[head:tail], safe[tail:]]
+
+
 Receive = Callable[[int], bytes]  # gives the next reply, which has exactly that many bytes
 
 

@@ -25,6 +25,8 @@ class Payload(NamedTuple):
 
     buffer: Bytes
     size_bytes: int
+    # The payload, where it lies in a client's memory. `buffer` then only guards its two ends.
+    lent: Bytes | None = None
 
 
 class Pipeline:
@@ -92,10 +94,17 @@ class Pipeline:
 
     def _send(self, number: int, model_id: int, payloads: Sequence[Payload]) -> None:
         dongle = self.dongle
-        for index, (buffer, size_bytes) in enumerate(payloads):
+        chip, packet_bytes = dongle.chip, dongle.link.packet_bytes
+        for index, (buffer, size_bytes, lent) in enumerate(payloads):
             # Two messages, because the first header after a boot lands in a small buffer.
             dongle.send(messages.job_header(number, model_id, index, len(payloads), size_bytes))
-            dongle.send(messages.disarm(dongle.chip, dongle.link.packet_bytes, buffer, size_bytes))
+            if lent is None:
+                dongle.send(messages.disarm(chip, packet_bytes, buffer, size_bytes))
+            else:
+                *whole_packets, end = messages.guard(chip, packet_bytes, lent, buffer)
+                for piece in whole_packets:
+                    dongle.link.write(piece)
+                dongle.send(end)
 
     def _collect(self, number: int, model_id: int, into: Bytes) -> Bytes:
         link = self.dongle.link

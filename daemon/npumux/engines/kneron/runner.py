@@ -1,5 +1,6 @@
 """Turns a job's tensors into a dongle's bytes and back, in buffers that are allocated once."""
 
+from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from npumux.core.artifact import Artifact, ModelInfo
 from npumux.core.buffers import BufferPool
 from npumux.core.engine import Work
 from npumux.core.errors import BadArtifact, Fault
+from npumux.core.tensors import Array, Encoding
 from npumux.engines.kneron.chips import Chip
 from npumux.engines.kneron.dongle import receive_buffer
 from npumux.engines.kneron.messages import END_MARKER, JOB_HEADER_BYTES, Malformed
@@ -16,7 +18,6 @@ from npumux.engines.kneron.pipeline import Payload, Pipeline
 from npumux.engines.kneron.queues import MAX_BUFFER_BYTES, Needs, Queues
 from npumux.engines.kneron.results import ResultReader
 from npumux.formats.layouts import TensorCodec
-from npumux.usb.link import Bytes
 
 SLOTS = 2  # one job on the NPU and one on its way there
 
@@ -30,9 +31,27 @@ class _Model(NamedTuple):
     reader: ResultReader
 
 
-class _Slot(NamedTuple):
-    inputs: list[Bytes]
-    result: Bytes
+class _Input:
+    """Room for one payload."""
+
+    def __init__(self, size_bytes: int) -> None:
+        self._buffer = np.zeros(size_bytes, np.uint8)
+        self._padded_for: TensorCodec | None = None
+
+    def payload(self, codec: TensorCodec, values: Array, encoding: Encoding) -> Payload:
+        padded, self._padded_for = self._padded_for is codec, None
+        if encoding is Encoding.PACKED:
+            return Payload(self._buffer, codec.size_bytes, lent=values.reshape(-1))
+        fill = codec.encode_into if encoding is Encoding.REAL else codec.pack_into
+        fill(values, self._buffer, padded=padded)
+        self._padded_for = codec
+        return Payload(self._buffer, codec.size_bytes)
+
+
+class _Slot:
+    def __init__(self, input_bytes: list[int], result_bytes: int) -> None:
+        self.inputs = list(map(_Input, input_bytes))
+        self.result = receive_buffer(result_bytes)
 
 
 class Runner:
@@ -42,18 +61,16 @@ class Runner:
         self.artifact = artifact
         self._models = {model.model_id: _prepare(chip, model) for model in artifact.models}
         sizes = [[codec.size_bytes for codec in model.encoders] for model in self._models.values()]
-        self._input_bytes = [
-            max(each) + _MARKER_ROOM_BYTES for each in zip_longest(*sizes, fillvalue=0)
-        ]
+        input_bytes = [max(each) + _MARKER_ROOM_BYTES for each in zip_longest(*sizes, fillvalue=0)]
         self.needs = Needs(
-            inputs=len(self._input_bytes),
-            input_bytes=JOB_HEADER_BYTES + max(self._input_bytes),
+            inputs=len(input_bytes),
+            input_bytes=JOB_HEADER_BYTES + max(input_bytes),
             result_bytes=_RESULT_SLACK_BYTES
             + max(model.max_result_bytes or 0 for model in artifact.models),
         )
         if max(self.needs.input_bytes, self.needs.result_bytes) > MAX_BUFFER_BYTES:
             raise BadArtifact(f"an input or result is over a dongle's {MAX_BUFFER_BYTES:,} bytes")
-        self._slots = BufferPool(self._allocate, SLOTS)
+        self._slots = BufferPool(partial(_Slot, input_bytes, self.needs.result_bytes))
 
     def run(self, work: Work, pipeline: Pipeline, queues: Queues) -> None:
         model_id = work.model.model_id
@@ -61,12 +78,8 @@ class Runner:
         model = self._models[model_id]
         overlap = queues.input_count >= SLOTS * self.needs.inputs
         with self._slots.lend() as slot:
-            payloads = []
-            for codec, values, buffer in zip(
-                model.encoders, work.inputs, slot.inputs, strict=False
-            ):
-                codec.encode_into(values, buffer[: codec.size_bytes])
-                payloads.append(Payload(buffer, codec.size_bytes))
+            inputs = zip(slot.inputs, model.encoders, work.inputs, strict=False)
+            payloads = [room.payload(codec, x, work.encoding) for room, codec, x in inputs]
             message = pipeline.exchange(model_id, payloads, slot.result, overlap=overlap)
             try:
                 tensors = model.reader.tensors(message)
@@ -75,10 +88,6 @@ class Runner:
                 fault.blames_job = True
                 raise fault from error
             work.finish(tensors)
-
-    def _allocate(self) -> _Slot:
-        inputs = [np.zeros(size_bytes, np.uint8) for size_bytes in self._input_bytes]
-        return _Slot(inputs, receive_buffer(self.needs.result_bytes))
 
 
 def _prepare(chip: Chip, model: ModelInfo) -> _Model:

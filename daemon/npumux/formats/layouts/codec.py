@@ -1,11 +1,11 @@
 """Quantises and packs, or unpacks and dequantises, between buffers that the caller owns."""
 
-import math
-import threading
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from npumux.core.buffers import BufferPool
 from npumux.core.errors import BadArtifact
 from npumux.core.tensors import Array, FixedPoint, Shape, TensorSpec
 from npumux.formats.layouts.placement import ENTRY_BYTES, Element, Placement, place
@@ -19,10 +19,14 @@ LIMITS = {
     Element.HIGH_LOW: (-32768, 32767),
     Element.FLOAT32: (-_FLOAT32_MAX, _FLOAT32_MAX),
 }
+_STORED_DTYPES: dict[Element, np.dtype[Any]] = dict.fromkeys(Element, np.dtype("<i2")) | {
+    Element.INT8: np.dtype("i1"),
+    Element.FLOAT32: np.dtype("<f4"),
+}
 
 
-class _Scratch(threading.local):
-    """Room for one tile, for each thread."""
+class _Scratch:
+    """Room for one tile."""
 
     def __init__(self) -> None:
         self._floats = np.empty(TILE_ELEMENTS, np.float32)
@@ -35,7 +39,21 @@ class _Scratch(threading.local):
         return np.ndarray(shape, "<i2", self._integers)
 
 
-_scratch = _Scratch()
+# Shared by all threads, so that the few in use stay in the cache.
+_scratches = BufferPool(_Scratch)
+
+
+class StoredForm(NamedTuple):
+    dtype: np.dtype[Any]  # of the quantised numbers
+    size_bytes: int  # when packed
+
+
+def stored_form(target: str, spec: TensorSpec) -> StoredForm:
+    """Raises BadArtifact unless the tensor is in a known NPU layout."""
+    if spec.npu_layout is None or spec.shape is None:
+        raise BadArtifact(f"tensor {spec.name!r} is not in an NPU layout; use a NEF's tensor")
+    placement = place(target, spec.npu_layout, spec.shape)
+    return StoredForm(_STORED_DTYPES[placement.element], placement.size_bytes)
 
 
 class TensorCodec:
@@ -54,76 +72,105 @@ class TensorCodec:
                 "compile the model with other input and output formats"
             ) from None
         self.size_bytes = placement.size_bytes
+        self.stored_dtype = _STORED_DTYPES[placement.element]
+        self.scales = _by_onnx_axis(fixed, factors, spec.shape)
         self._element = placement.element
         self._shape = placement.shape
         self._limits = tuple(map(np.float32, LIMITS[placement.element]))
         self._tiles = [(tile, tile.of_tensor(factors)) for tile in tiles(placement)]
 
-    def encode_into(self, values: Array, out: Array) -> None:
-        """Fill the first `size_bytes` of the flat uint8 `out` from real values in ONNX order."""
-        tensor = values.reshape(self._shape)
-        memory = out[: self.size_bytes]
-        memory.fill(0)
-        with np.errstate(all="ignore"):
+    def encode_into(self, values: Array, out: Array, *, padded: bool = False) -> None:
+        """Fill the first `size_bytes` of the flat uint8 `out` from real values in ONNX order.
+
+        `padded` says that this codec was the last to write there, so the padding is still zero.
+        """
+        tensor, memory = values.reshape(self._shape), self._padded(out, padded)
+        with _scratches.lend() as scratch, np.errstate(all="ignore", invalid="raise"):
             for tile, factor in self._tiles:
-                scaled = _scratch.floats(tile.shape)
-                np.multiply(tile.of_tensor(tensor), factor, out=scaled)
-                scaled.clip(*self._limits, out=scaled)
-                if math.isnan(scaled.min()):  # cheaper than a mask, and NaN is rare
-                    np.nan_to_num(scaled, copy=False)
-                self._store(scaled, tile, memory)
+                scaled = scratch.floats(tile.shape)
+                try:
+                    self._quantise(tile.of_tensor(tensor), factor, scaled, tile, memory, scratch)
+                except FloatingPointError:  # a NaN, which is too rare to look for beforehand
+                    with np.errstate(invalid="ignore"):
+                        numbers = np.nan_to_num(tile.of_tensor(tensor))
+                        self._quantise(numbers, factor, scaled, tile, memory, scratch)
+
+    def pack_into(self, stored: Array, out: Array, *, padded: bool = False) -> None:
+        """As `encode_into`, from numbers that are already quantised."""
+        tensor, memory = stored.reshape(self._shape), self._padded(out, padded)
+        with _scratches.lend() as scratch:
+            for tile, _ in self._tiles:
+                self._store(tile.of_tensor(tensor), tile, memory, scratch)
 
     def decode_into(self, raw: Array, out: Array) -> None:
         """Fill the C-contiguous float32 `out`, in ONNX order, from the flat uint8 `raw`."""
+        tensor = self._as_tensor(out)
+        with _scratches.lend() as scratch, np.errstate(all="ignore"):
+            for tile, factor in self._tiles:
+                # Multiplying by the reciprocal would differ from the vendor in the last bit.
+                np.divide(self._fetch(raw, tile, scratch), factor, out=tile.of_tensor(tensor))
+
+    def unpack_into(self, raw: Array, out: Array) -> None:
+        """As `decode_into`, but `out` has the stored dtype and gets the stored numbers."""
+        tensor = self._as_tensor(out)
+        with _scratches.lend() as scratch:
+            for tile, _ in self._tiles:
+                np.copyto(tile.of_tensor(tensor), self._fetch(raw, tile, scratch))
+
+    def _padded(self, out: Array, padded: bool) -> Array:
+        memory = out[: self.size_bytes]
+        if not padded:
+            memory.fill(0)
+        return memory
+
+    def _as_tensor(self, out: Array) -> Array:
         if not out.flags.c_contiguous:
             raise ValueError("the output array must be C-contiguous")
-        tensor = out.reshape(self._shape)
-        with np.errstate(all="ignore"):
-            for tile, factor in self._tiles:
-                values = tile.of_tensor(tensor)
-                self._fetch(raw, tile, values)
-                # Multiplying by the reciprocal would differ from the vendor in the last bit.
-                np.divide(values, factor, out=values)
+        return out.reshape(self._shape)
 
-    def _store(self, scaled: Array, tile: Tile, memory: Array) -> None:
+    def _quantise(
+        self, real: Array, factor: Array, scaled: Array, tile: Tile, memory: Array, room: _Scratch
+    ) -> None:
+        # Each numpy call gives up the GIL, and among many threads that costs more than the call.
+        np.multiply(real, factor, out=scaled)
+        scaled.clip(*self._limits, out=scaled)
+        if self._element in (Element.INT8, Element.INT16):
+            _round_into(scaled, tile.of_memory(memory, self.stored_dtype))
+        elif self._element is Element.FLOAT32:
+            self._store(np.nan_to_num(scaled, copy=False), tile, memory, room)
+        else:
+            self._store(_round_into(scaled, room.integers(tile.shape)), tile, memory, room)
+
+    def _store(self, stored: Array, tile: Tile, memory: Array, scratch: _Scratch) -> None:
         match self._element:
-            case Element.INT8:
-                _round_into(scaled, tile.of_memory(memory, "i1"))
-            case Element.INT16:
-                _round_into(scaled, tile.of_memory(memory, "<i2"))
             case Element.INT15:
-                whole = _round_into(scaled, _scratch.integers(tile.shape))
-                np.bitwise_and(whole, ~1, out=tile.of_memory(memory, "<i2"), order="C")
+                np.bitwise_and(stored, ~1, out=tile.of_memory(memory, "<i2"), order="C")
             case Element.HIGH_LOW:
-                whole = _round_into(scaled, _scratch.integers(tile.shape))
                 low, high = _low_and_high(tile, memory)
-                np.right_shift(whole, 8, out=high, casting="unsafe", order="C")
-                np.bitwise_and(whole, 0xFF, out=whole)
-                np.right_shift(whole, 1, out=low, casting="unsafe", order="C")
-            case Element.FLOAT32:
-                np.copyto(tile.of_memory(memory, "<f4"), scaled)
+                np.right_shift(stored, 8, out=high, casting="unsafe", order="C")
+                low_bytes = np.bitwise_and(stored, 0xFF, out=scratch.integers(tile.shape))
+                np.right_shift(low_bytes, 1, out=low, casting="unsafe", order="C")
+            case _:
+                np.positive(stored, out=tile.of_memory(memory, self.stored_dtype), order="C")
 
-    def _fetch(self, memory: Array, tile: Tile, values: Array) -> None:
+    def _fetch(self, memory: Array, tile: Tile, scratch: _Scratch) -> Array:
         match self._element:
-            case Element.INT8:
-                np.copyto(values, tile.of_memory(memory, "i1"))
-            case Element.INT16:
-                np.copyto(values, tile.of_memory(memory, "<i2"))
             case Element.INT15:
-                np.bitwise_and(tile.of_memory(memory, "<i2"), ~1, out=values)
+                whole = scratch.integers(tile.shape)
+                np.bitwise_and(tile.of_memory(memory, "<i2"), ~1, out=whole)
+                return whole
             case Element.HIGH_LOW:
-                whole = _scratch.integers(tile.shape)
+                whole = scratch.integers(tile.shape)
                 halves = whole[..., np.newaxis].view("i1")
                 low, high = _low_and_high(tile, memory)
                 np.left_shift(low, 1, out=halves[..., 0])
                 np.copyto(halves[..., 1], high)
-                np.copyto(values, whole)
-            case Element.FLOAT32:
-                np.copyto(values, tile.of_memory(memory, "<f4"))
+                return whole
+            case _:
+                return tile.of_memory(memory, self.stored_dtype)
 
 
-@dataclass(frozen=True, slots=True)
-class NpuTensor:
+class NpuTensor(NamedTuple):
     """A RawTensor: an output's bytes, with the codec that understands them."""
 
     codec: TensorCodec
@@ -131,6 +178,10 @@ class NpuTensor:
 
     def decode_into(self, out: Array) -> None:
         self.codec.decode_into(self.raw, out)
+
+    def unpack_into(self, out: Array) -> FixedPoint:
+        self.codec.unpack_into(self.raw, out)
+        return self.codec.scales
 
 
 def _round_into(scaled: Array, out: Array) -> Array:
@@ -160,3 +211,15 @@ def _factors(fixed: FixedPoint, placement: Placement, target: str) -> Array:
     if not 0 <= axis < len(shape) or shape[axis] != factors.size:
         raise BadArtifact(f"it has {factors.size} scales for axis {axis} of {list(shape)}")
     return np.broadcast_to(factors.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
+
+
+def _by_onnx_axis(fixed: FixedPoint, factors: Array, shape: Shape) -> FixedPoint:
+    """One pair if all are alike. Otherwise `axis` counts in the ONNX shape, not the NPU's."""
+    varying = [axis for axis, stride in enumerate(factors.strides) if stride]
+    varying = [axis for axis in varying if factors.shape[axis] > 1]
+    if not varying:
+        return replace(fixed, scales=fixed.scales[:1], radixes=fixed.radixes[:1], axis=0)
+    # The two shapes differ only by axes of length 1.
+    before = sum(length > 1 for length in factors.shape[: varying[0]])
+    long_axes = [axis for axis, length in enumerate(shape) if length > 1]
+    return replace(fixed, axis=long_axes[min(before, len(long_axes) - 1)])

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from npumux.core.tensors import Array, Shape
 from npumux.formats.layouts.placement import Placement
 
-# As float32 this stays in a core's cache. A 224 x 224 channel is one tile, and so is a whole
-# tensor of many small channels.
-TILE_ELEMENTS = 1 << 16
+# As float32 this is about a core's cache. A 3 x 256 x 256 frame is one tile.
+TILE_ELEMENTS = 1 << 18
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class Tile:
         # Splitting an axis never needs a copy, so this is a view that can be written through.
         return tensor[self.part].reshape(self.part_shape)[self.box]
 
-    def of_memory(self, memory: Array, dtype: str, shift_bytes: int = 0) -> Array:
+    def of_memory(self, memory: Array, dtype: DTypeLike, shift_bytes: int = 0) -> Array:
         """numpy refuses a view that would reach past the end of `memory`."""
         return np.ndarray(self.shape, dtype, memory, self.offset_bytes + shift_bytes, self.strides)
 

@@ -3,7 +3,9 @@
 from typing import Any
 
 from npumux.core.artifact import Artifact, ModelInfo
+from npumux.core.errors import BadArtifact
 from npumux.core.tensors import Affine, FixedPoint, TensorSpec
+from npumux.formats.layouts import stored_form
 from npumux.formats.views.identity import interface_version, model_names, model_uuid, model_version
 
 
@@ -61,9 +63,17 @@ def _model(name: str, artifact: Artifact, model: ModelInfo) -> dict[str, Any]:
         "omitted_outputs": list(model.omitted_outputs),
     }
     return present(fields) | {
-        "inputs": [tensor_summary(spec) for spec in model.inputs],
-        "outputs": [tensor_summary(spec) for spec in model.outputs],
+        "inputs": [tensor_summary(spec) | _stored(artifact, spec) for spec in model.inputs],
+        "outputs": [tensor_summary(spec) | _stored(artifact, spec) for spec in model.outputs],
     }
+
+
+def _stored(artifact: Artifact, spec: TensorSpec) -> dict[str, Any]:
+    try:
+        stored = stored_form(artifact.target, spec)
+    except BadArtifact:
+        return {}
+    return {"stored_dtype": stored.dtype.name, "packed_bytes": stored.size_bytes}
 
 
 def tensor_summary(spec: TensorSpec) -> dict[str, Any]:

@@ -1,0 +1,91 @@
+"""Slots in memory that the daemon shares, for callers who want no copy at all."""
+
+from collections.abc import Callable
+from typing import Self
+
+from npumux_client._errors import ClientError
+from npumux_client._inference import Result
+from npumux_client._lane_connection import Connection, Parcel, Reply
+from npumux_client.tensors import Array
+
+_MOST_RESULTS = 64  # for each slot: one for each engine that answers
+
+
+class Lane:
+    """Made by `Client.lane`, for one thread at a time."""
+
+    def __init__(
+        self, connection: Connection, parcel: Parcel, patience_s: float, close: Callable[[], None]
+    ) -> None:
+        self._connection = connection
+        self._patience_s = patience_s
+        self._close = close
+        self.slots = tuple(
+            Slot(connection, index, parcel, patience_s) for index in range(connection.slot_count)
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Cancel what is in flight. Arrays that are still held stay readable."""
+        self._close()
+
+    def wait(self) -> "Slot":
+        """The first slot to finish whose `result` has not been taken."""
+        replies = self._connection.replies
+        while not replies:
+            if not any(slot.is_submitted for slot in self.slots):
+                raise RuntimeError("no slot has been submitted, so there is nothing to wait for")
+            self._connection.receive(self._patience_s)
+        return self.slots[next(iter(replies))]
+
+
+class Slot:
+    """Room for one request. Write to `inputs`, `submit`, and take the `result`."""
+
+    def __init__(
+        self, connection: Connection, index: int, parcel: Parcel, patience_s: float
+    ) -> None:
+        self.inputs: dict[str, Array] = connection.views(index, parcel)
+        self.is_submitted = False
+        self._connection = connection
+        self._index = index
+        self._description = parcel.description
+        self._outputs_at = parcel.size_bytes
+        self._patience_s = patience_s
+        # A reply says only where the outputs lie, so the same reply means the same views.
+        self._results: dict[Reply, Result] = {}
+
+    @property
+    def input(self) -> Array:
+        """For a model with one input."""
+        (array,) = self.inputs.values()
+        return array
+
+    def submit(self) -> None:
+        """Leave the inputs alone from now until `result` returns or raises."""
+        if self.is_submitted:
+            raise RuntimeError("this slot is in flight; take its result first")
+        self._connection.ring(self._index, self._description)
+        self.is_submitted = True
+
+    def result(self) -> Result:
+        """Wait for the answer. Its arrays are views that the next `submit` overwrites."""
+        if not self.is_submitted:
+            raise RuntimeError("this slot has not been submitted")
+        connection = self._connection
+        while not (reply := connection.replies.pop(self._index, None)):
+            connection.receive(self._patience_s)
+        self.is_submitted = False
+        if result := self._results.get(reply):
+            return result
+        outcome = connection.outcome(self._index, reply, self._outputs_at, copy=False)
+        if isinstance(outcome, ClientError):
+            raise outcome
+        if len(self._results) < _MOST_RESULTS and not connection.wanted_output_bytes:
+            self._results[reply] = outcome
+        return outcome

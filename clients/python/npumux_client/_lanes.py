@@ -1,0 +1,136 @@
+"""Finds out whether the daemon's lane may be used, and keeps lanes open between calls."""
+
+import math
+import os
+import re
+import sys
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from npumux_client import lane_wire
+from npumux_client._errors import ClientError, DeadlineExceeded, Unavailable
+from npumux_client._lane_connection import Connection, Parcel
+from npumux_client.messages.pool_pb2 import GetLaneResponse
+
+MOST_LANES = 16  # further calls at once go over gRPC
+ASK_AGAIN_S = 5.0
+OPEN_TIMEOUT_S = 2.0
+LEAST_OUTPUT_BYTES = 1 << 20  # memory that is never touched costs nothing
+
+_LOOPBACK = re.compile(r"(?P<host>localhost|127\.\d+\.\d+\.\d+|\[::1\]):(?P<port>\d+)")
+_ALSO_REACHED_BY = {"localhost": ("127.0.0.1", "[::1]"), "127.0.0.1": ("localhost",)}
+
+
+class Lanes:
+    """Safe from any thread."""
+
+    def __init__(self, address: str, *, enabled: bool) -> None:
+        self._address = address
+        is_local = address.startswith("unix:") or _LOOPBACK.fullmatch(address)
+        self._ask_at = 0.0 if enabled and is_local and sys.platform == "linux" else math.inf
+        self._lane: GetLaneResponse | None = None
+        self._idle: list[Connection] = []
+        self._open = weakref.WeakSet[Connection]()
+        self._output_bytes: dict[str, int] = {}  # by model, where more than the least was needed
+        self._pid = os.getpid()
+
+    @property
+    def should_ask(self) -> bool:
+        return self._lane is None and time.monotonic() >= self._ask_at
+
+    @property
+    def are_usable(self) -> bool:
+        # A forked child would read its parent's answers.
+        return self._lane is not None and os.getpid() == self._pid
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        """A server that does not know the question has no lane."""
+        try:
+            yield
+        except (Unavailable, DeadlineExceeded):
+            raise
+        except ClientError:
+            self.learn(GetLaneResponse())
+
+    def learn(self, lane: GetLaneResponse) -> None:
+        """Through a proxy the lane is not used: it would undo the proxy's choice of daemon."""
+        self._ask_at = max(self._ask_at, time.monotonic() + ASK_AGAIN_S)
+        if lane.path and _is_same_address(self._address, lane.listen):
+            self._lane = lane
+
+    def slot_bytes(self, model: str, parcel: Parcel) -> int:
+        return parcel.size_bytes + self._output_bytes.get(model, LEAST_OUTPUT_BYTES)
+
+    def note_outputs(self, model: str, connection: Connection) -> None:
+        """Make the model's next slots large enough for outputs that did not fit this one."""
+        if connection.wanted_output_bytes > self._output_bytes.get(model, LEAST_OUTPUT_BYTES):
+            self._output_bytes[model] = connection.wanted_output_bytes * 5 // 4
+        connection.wanted_output_bytes = 0
+
+    def borrow(self, slot_bytes: int) -> Connection | None:
+        """An idle lane of one slot. One that is too small makes way for a larger one."""
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            return None
+        if connection.slot_bytes >= slot_bytes:
+            return connection
+        self.discard(connection)
+        return None
+
+    @property
+    def has_room(self) -> bool:
+        return len(self._open) < MOST_LANES
+
+    def try_to_open(self, slots: int, slot_bytes: int) -> Connection | None:
+        """Blocks. After a refusal, gRPC is used for a while."""
+        try:
+            if slots <= lane_wire.MOST_SLOTS and self.has_room:
+                return self.open(slots, slot_bytes * 5 // 4)
+        except ClientError:
+            self._lane = None
+        return None
+
+    def open(self, slots: int, slot_bytes: int) -> Connection:
+        if (lane := self._lane) is None:
+            raise Unavailable(
+                f"there is no lane to {self._address}; it needs a daemon on this host that is "
+                "reached straight, and that was not started with --lane off"
+            )
+        connection = Connection(lane, slots, slot_bytes, OPEN_TIMEOUT_S)
+        self._open.add(connection)
+        return connection
+
+    def give_back(self, connection: Connection) -> None:
+        self._idle.append(connection)
+
+    def discard(self, connection: Connection) -> None:
+        connection.close()
+        self._open.discard(connection)
+
+    def forget_daemon(self) -> None:
+        """It has gone, and the next one is to be asked afresh."""
+        self._lane = None
+        self._ask_at = 0.0 if self._ask_at < math.inf else math.inf
+        while connection := self.borrow(0):
+            self.discard(connection)
+
+    def close(self) -> None:
+        if os.getpid() == self._pid:
+            self._ask_at = math.inf
+            self.forget_daemon()
+            for connection in self._open.copy():
+                connection.cancel()
+
+
+def _is_same_address(dialled: str, listen: str) -> bool:
+    if dialled.startswith("unix:"):
+        ours, theirs = (Path(each.removeprefix("unix:")).resolve() for each in (dialled, listen))
+        return listen.startswith("unix:") and ours == theirs
+    (host, _, port), (listen_host, _, listen_port) = dialled.rpartition(":"), listen.rpartition(":")
+    hosts = host, "0.0.0.0", "[::]", *_ALSO_REACHED_BY.get(host, ())
+    return port == listen_port and listen_host in hosts

@@ -1,0 +1,34 @@
+"""Says why an address cannot be listened on."""
+
+import errno
+import os
+import socket
+from pathlib import Path
+
+from npumux.config import UNIX
+from npumux.core.address import Address
+from npumux.core.errors import BadSetup
+
+
+def cannot_listen(address: str, error: Exception, flag: str) -> BadSetup:
+    cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+    return BadSetup(f"cannot listen on {address}: {cause}; free it, or choose another with {flag}")
+
+
+def check_free(listen: str) -> None:
+    """gRPC does not say why a bind failed, and would take a Unix socket from its live owner."""
+    if listen.startswith(UNIX):
+        check_unix_path(Path(listen.removeprefix(UNIX)))
+    else:
+        address = Address.parse(listen)
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        socket.create_server(address, family=family).close()
+
+
+def check_unix_path(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise BadSetup(f"cannot listen on {path}: the folder {path.parent} does not exist")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        if probe.connect_ex(str(path)) in (0, errno.EAGAIN, errno.EACCES):
+            raise OSError(errno.EADDRINUSE, "")

@@ -1,0 +1,58 @@
+"""Reads the parameters of a request, or of one of its tensors."""
+
+from collections.abc import Mapping
+
+from npumux.core.errors import InvalidRequest
+from npumux_client.messages.inference_pb2 import InferParameter
+
+MAX_NAME_CHARS = 256
+
+
+class Parameters:
+    """Those that nobody asks for are ignored."""
+
+    def __init__(self, parameters: Mapping[str, InferParameter]) -> None:
+        self._parameters = parameters
+
+    def refuse(self, key: str, cure: str) -> None:
+        """For one that would change what the tensors mean, and so cannot be ignored."""
+        if key in self._parameters:
+            raise InvalidRequest(f"the parameter {key} is not supported; {cure}")
+
+    def number(self, key: str) -> int | None:
+        value = self._value(key, None)
+        if isinstance(value, str) and value.isdecimal() and len(value) <= 20:
+            return int(value)  # some clients can only send text
+        if value is None or (type(value) is int and value >= 0):
+            return value
+        raise _expected("a whole number from 0", key, value)
+
+    def name(self, key: str) -> str:
+        value = self._value(key, "")
+        if type(value) in (str, int) and len(str(value)) <= MAX_NAME_CHARS:
+            return str(value)
+        raise _expected(f"text of at most {MAX_NAME_CHARS} characters", key, value)
+
+    def flag(self, key: str) -> bool:
+        value = self._value(key, False)
+        spelling = str(value).lower()
+        if spelling not in ("true", "1", "false", "0"):
+            raise _expected("true or false", key, value)
+        return spelling in ("true", "1")
+
+    def choice(self, key: str, *choices: str) -> str:
+        """The first is the default."""
+        if (value := self.name(key) or choices[0]) not in choices:
+            raise _expected(" or ".join(choices), key, value)
+        return value
+
+    def _value(self, key: str, default: object) -> object:
+        if key not in self._parameters:
+            return default
+        parameter = self._parameters[key]
+        choice = parameter.WhichOneof("parameter_choice")
+        return getattr(parameter, choice) if choice else None
+
+
+def _expected(what: str, key: str, value: object) -> InvalidRequest:
+    return InvalidRequest(f"parameter {key}: expected {what}, got {value!r:.100}")

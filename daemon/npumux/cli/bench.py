@@ -1,0 +1,92 @@
+"""`npumux bench`: how fast a served model answers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from npumux.cli.connection import connect, json_option, server_option
+from npumux.cli.terminal import plain, print_json, say
+
+MODES = {
+    "unary": "gRPC calls",
+    "stream": "one gRPC stream",
+    "shm": "gRPC calls with shared memory",
+    "local": "the local lane",
+}
+
+
+@click.command()
+@click.argument("model")
+@click.option("--mode", type=click.Choice(list(MODES)), default="stream", show_default=True)
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 128),
+    default=16,
+    show_default=True,
+    metavar="N",
+    help="Requests in flight.",
+)
+@click.option(
+    "--seconds", type=click.FloatRange(0.01, 3600), default=5.0, show_default=True, metavar="S"
+)
+@click.option(
+    "--input",
+    "file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="As for `infer`. By default one made-up row.",
+)
+@server_option
+@json_option
+def bench(
+    model: str,
+    mode: str,
+    concurrency: int,
+    seconds: float,
+    file: Path | None,
+    server: str,
+    as_json: bool,
+) -> None:
+    """Send MODEL the same request over and over, and report its rate and latency."""
+    from npumux.cli import arrays, loadgen
+
+    if not seconds > 0:
+        raise click.BadParameter("it must be a number", param_hint="--seconds")
+    with connect(server) as client:
+        tensors = arrays.inputs_of(client, model)
+        inputs = arrays.fit(arrays.read(file), tensors) if file else arrays.made_up(tensors)
+        sample = client.infer(model, inputs)  # so that a bad request fails before the load starts
+        with _progress(model) as on_progress:
+            meter = loadgen.Meter(seconds, on_progress)
+            loadgen.MODES[mode](loadgen.Workload(client, model, inputs, sample, concurrency), meter)
+    figures = meter.figures()
+    if as_json:
+        asked = {"model": model, "mode": mode, "concurrency": concurrency}
+        print_json(asked | {"simulated": sample.simulated} | figures._asdict())
+        return
+    say(f"{model} over {MODES[mode]}, {concurrency} in flight{', simulated' * sample.simulated}")
+    say(
+        f"{figures.infer_per_s:,.1f} requests/s; p50 {figures.p50_ms:.2f} ms, "
+        f"p99 {figures.p99_ms:.2f} ms; {figures.requests:,} in {figures.seconds:.1f} s"
+    )
+
+
+@contextmanager
+def _progress(model: str) -> Iterator[Callable[[float], None]]:
+    """Drawn only on a terminal, and by the load's own thread, so that it takes little from it."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    with Progress(
+        *columns,
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as progress:
+        task = progress.add_task(plain(model), total=1)
+        yield lambda share: progress.update(task, completed=share, refresh=True)

@@ -1,0 +1,186 @@
+"""Keeps a number of requests in flight, by each way into the daemon. All are filled beforehand."""
+
+import asyncio
+import math
+import secrets
+import tempfile
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import grpc
+import numpy as np
+import uvloop
+
+from npumux.core.tensors import Array
+from npumux_client import Client, Result, wire
+from npumux_client._calls import CHANNEL_OPTIONS
+from npumux_client._errors import stream_error, translating_errors
+from npumux_client._inference import add_inputs, encode_request, request_header
+from npumux_client.lane_wire import lay_out
+from npumux_client.messages import inference_pb2 as pb
+from npumux_client.tensors import to_buffer
+
+WARM_UP_S = 0.5
+PROGRESS_EVERY_S = 0.2
+
+_SERVICE = "/inference.GRPCInferenceService/"
+
+
+class Workload(NamedTuple):
+    client: Client
+    model: str
+    inputs: Mapping[str, Array]
+    sample: Result
+    concurrency: int
+
+    def header(self) -> pb.ModelInferRequest:
+        return request_header(self.model, self.client.client_id, {})
+
+
+class Figures(NamedTuple):
+    infer_per_s: float
+    p50_ms: float
+    p99_ms: float
+    requests: int
+    seconds: float
+
+
+class Meter:
+    """Counts from one answer to another, after a warm-up, so that no part of a request counts."""
+
+    def __init__(self, seconds: float, on_progress: Callable[[float], None]) -> None:
+        self._seconds = seconds
+        self._on_progress = on_progress
+        self._latencies_s = array("f")
+        self._warm_at = self._next_progress_at = self._first_at = self._last_at = math.inf
+        self._is_done = False
+
+    def record(self, sent_at: float) -> bool:
+        """Note an answer, and say whether to send another request."""
+        now = perf_counter()
+        if self._is_done:
+            return False
+        if self._first_at == math.inf:
+            self._warm_at = min(self._warm_at, now + min(WARM_UP_S, self._seconds))
+            if now >= self._warm_at:
+                self._first_at = self._next_progress_at = now
+            return True
+        self._latencies_s.append(now - sent_at)
+        self._last_at = now
+        self._is_done = now - self._first_at >= self._seconds
+        if now >= self._next_progress_at:
+            self._next_progress_at = now + PROGRESS_EVERY_S
+            self._on_progress((now - self._first_at) / self._seconds)
+        return not self._is_done
+
+    def figures(self) -> Figures:
+        count, seconds = len(self._latencies_s), self._last_at - self._first_at
+        p50_ms, p99_ms = 1e3 * np.percentile(self._latencies_s, [50, 99])
+        return Figures(count / seconds, float(p50_ms), float(p99_ms), count, seconds)
+
+
+def over_lane(load: Workload, meter: Meter) -> None:
+    _, output_bytes = lay_out(output.nbytes for output in load.sample.outputs.values())
+    with load.client.lane(
+        load.model, load.inputs, slots=load.concurrency, output_bytes=output_bytes
+    ) as lane:
+        for slot in lane.slots:
+            for name, view in slot.inputs.items():
+                view[...] = load.inputs[name]
+        sent_at = {}
+        for slot in lane.slots:
+            sent_at[slot] = perf_counter()
+            slot.submit()
+        while sent_at:
+            slot = lane.wait()
+            slot.result()
+            if meter.record(sent_at.pop(slot)):
+                sent_at[slot] = perf_counter()
+                slot.submit()
+
+
+def over_calls(load: Workload, meter: Meter) -> None:
+    _call_repeatedly(load, meter, [encode_request(load.header(), load.inputs)] * load.concurrency)
+
+
+def over_stream(load: Workload, meter: Meter) -> None:
+    requests = [encode_request(load.header(), load.inputs, str(n)) for n in range(load.concurrency)]
+
+    async def run() -> None:
+        async with grpc.aio.insecure_channel(load.client.address, CHANNEL_OPTIONS) as channel:
+            stream: Any = channel.stream_stream(_SERVICE + "ModelStreamInfer")()
+            sent_at = {}
+            for number, request in enumerate(requests):
+                sent_at[number] = perf_counter()
+                await stream.write(request)
+            while sent_at:
+                async with asyncio.timeout(load.client.timeout_s):
+                    reply, _ = wire.split_stream_reply(await stream.read())
+                if reply.error_message:
+                    raise stream_error(reply.error_message)
+                number = int(reply.infer_response.id)
+                if meter.record(sent_at.pop(number)):
+                    sent_at[number] = perf_counter()
+                    await stream.write(requests[number])
+
+    with translating_errors(load.client.address):
+        uvloop.run(run())
+
+
+def over_shared_memory(load: Workload, meter: Meter) -> None:
+    region = f"npumux-bench-{secrets.token_hex(4)}"
+    contents = [to_buffer(each) for each in (*load.inputs.values(), *load.sample.outputs.values())]
+    with ExitStack() as stack:
+        file = stack.enter_context(tempfile.NamedTemporaryFile(dir="/dev/shm", prefix=region))
+        requests = []
+        for _ in range(load.concurrency):
+            request = load.header()
+            add_inputs(request, load.inputs)
+            outputs = [request.outputs.add(name=name) for name in load.sample.outputs]
+            tensors: list[Any] = [*request.inputs, *outputs]
+            for tensor, content in zip(tensors, contents, strict=True):
+                tensor.parameters["shared_memory_region"].string_param = region
+                tensor.parameters["shared_memory_offset"].int64_param = file.tell()
+                tensor.parameters["shared_memory_byte_size"].int64_param = len(content)
+                file.write(content)
+            requests.append(request.SerializeToString())
+        file.flush()
+        key = "/" + Path(file.name).name
+        register = pb.SystemSharedMemoryRegisterRequest(name=region, key=key, byte_size=file.tell())
+        _ask(load.client, "SystemSharedMemoryRegister", register.SerializeToString())
+        unregister = pb.SystemSharedMemoryUnregisterRequest(name=region).SerializeToString()
+        stack.callback(_ask, load.client, "SystemSharedMemoryUnregister", unregister)
+        _call_repeatedly(load, meter, requests)
+
+
+def _ask(client: Client, method: str, request: bytes) -> None:
+    with (
+        grpc.insecure_channel(client.address, CHANNEL_OPTIONS) as channel,
+        translating_errors(client.address),
+    ):
+        call: Any = channel.unary_unary(_SERVICE + method)
+        call(request, timeout=client.timeout_s)
+
+
+def _call_repeatedly(load: Workload, meter: Meter, requests: Sequence[bytes]) -> None:
+    async def repeat(infer: Any, request: bytes) -> None:
+        while True:
+            sent_at = perf_counter()
+            await infer(request, timeout=load.client.timeout_s)
+            if not meter.record(sent_at):
+                return
+
+    async def run() -> None:
+        async with grpc.aio.insecure_channel(load.client.address, CHANNEL_OPTIONS) as channel:
+            infer: Any = channel.unary_unary(_SERVICE + "ModelInfer")
+            await asyncio.gather(*(repeat(infer, request) for request in requests))
+
+    with translating_errors(load.client.address):
+        uvloop.run(run())
+
+
+MODES = {"unary": over_calls, "stream": over_stream, "shm": over_shared_memory, "local": over_lane}
