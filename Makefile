@@ -30,8 +30,12 @@ generate: .venv/installed-dev
 kernel-test: .venv/installed-test
 	$(BIN)/python -m tests.kernel
 
-bench: .venv/installed-test
+bench: .venv/installed-bench
+	scripts/install_perf_analyzer.sh
+	scripts/install_peers.sh
+	$(BIN)/python -m benchmarks.versus
 	$(BIN)/python -m benchmarks.pool $(NEF)
+	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.faults $(NEF)
 
 soak: .venv/installed-test

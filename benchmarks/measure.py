@@ -1,0 +1,57 @@
+"""One run of a load generator, and what it costs the server."""
+
+import csv
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support.daemon import npumux
+
+
+class Run(NamedTuple):
+    per_s: float
+    p50_ms: float
+    p99_ms: float
+
+
+def median_of(runs):
+    return Run(*map(statistics.median, zip(*runs, strict=True)))
+
+
+def bench(address, model, mode, concurrency, seconds=3):
+    flags = "--mode", mode, "--concurrency", concurrency, "--seconds", seconds
+    done = npumux("bench", model, *flags, "--json", "--server", address)
+    assert done.returncode == 0, done.stderr
+    figures = json.loads(done.stdout)
+    return Run(figures["infer_per_s"], figures["p50_ms"], figures["p99_ms"])
+
+
+def perf_analyzer(address, model, mode, concurrency, seconds=3):
+    flags = {
+        "unary": [],
+        "stream": ["--streaming"],
+        "shm": ["--shared-memory", "system", "--output-shared-memory-size", 1 << 18],
+    }[mode]
+    with tempfile.NamedTemporaryFile("r") as report:
+        command = [
+            *(Path(sys.prefix, "bin/perf_analyzer"), "-i", "grpc", "-u", address, "-m", model),
+            *(*flags, "--concurrency-range", concurrency, "-f", report.name),
+            # Three windows, whether or not they agree. The rounds show the spread.
+            *("--measurement-interval", round(seconds * 1000 / 3), "--stability-percentage", 10000),
+        ]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stdout + done.stderr
+        (row,) = csv.DictReader(report)
+    p50_ms, p99_ms = (float(row[f"p{n} latency"]) / 1e3 for n in (50, 99))
+    return Run(float(row["Inferences/Second"]), p50_ms, p99_ms)
+
+
+def cpu_s(pid):
+    """Of all the process's threads, in the kernel and out of it."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
