@@ -84,8 +84,12 @@ def mlserver(folder):
         (folder / name / "model-settings.json").write_text(json.dumps(model))
     port = free_port()
     settings = {
-        "host": "127.0.0.1", "grpc_port": port, "http_port": free_port(),
-        "debug": False, "parallel_workers": 0, "metrics_endpoint": None,
+        "host": "127.0.0.1",
+        "grpc_port": port,
+        "http_port": free_port(),
+        "debug": False,
+        "parallel_workers": 0,
+        "metrics_endpoint": None,
     }
     (folder / "settings.json").write_text(json.dumps(settings))
     command = [HOMES / "mlserver/bin/python", SCRIPTS / "mlserver_main.py", "start", folder]

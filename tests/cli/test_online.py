@@ -203,3 +203,27 @@ def test_a_drain_and_a_reset_show_in_the_events(npumux, refusal, daemon, dongle)
                 events.kill()
     with Client(daemon.address) as client:
         wait_for(lambda: all(engine.models for engine in client.engines()))
+
+
+@pytest.mark.parametrize("mode", ["unary", "stream", "shm", "local"])
+def test_bench_counts_no_more_than_the_daemon_answered(npumux, daemon, mode):
+    def answered():
+        return daemon.metric("npumux_requests_total", model="pair", outcome="ok")
+
+    before = answered()
+    flags = "--mode", mode, "--concurrency", 3, "--seconds", 0.1, "--json"
+    figures = json.loads(npumux("bench", "pair", *flags).stdout)
+
+    assert (figures["mode"], figures["concurrency"], figures["simulated"]) == (mode, 3, False)
+    assert 0 < figures["requests"] < answered() - before
+    assert figures["infer_per_s"] == pytest.approx(figures["requests"] / figures["seconds"])
+    assert 0 < figures["p50_ms"] <= figures["p99_ms"]
+
+
+def test_bench_says_that_its_dongles_are_simulated(npumux):
+    assert ", simulated" in npumux("bench", NEF.stem, "--seconds", 0.05).stdout
+
+
+def test_bench_names_what_it_cannot_run(refusal):
+    assert "absent" in refusal("bench", "absent")
+    assert "cannot carry strings" in refusal("bench", "strings", "--mode", "local")

@@ -151,3 +151,21 @@ def test_a_result_that_does_not_fit_its_model_is_malformed(chip, offset, word, c
     decode(reader, vector, vector.message)
     with pytest.raises(Malformed, match=cause):
         decode(reader, vector, with_word(vector.message, offset, word))
+
+
+@pytest.mark.parametrize(("chip", "packet_bytes"), [(KL520, 512), (KL720, 512), (KL720, 1024)])
+@pytest.mark.parametrize("size_bytes", [8, 64, 512, 514, 516, 1024, 1028, 2048, 3000, 4098, 4100])
+def test_a_lent_payload_is_sent_as_a_disarmed_one_whatever_its_ends_become(
+    chip, packet_bytes, size_bytes
+):
+    traps = bytes.fromhex("13cd67ab"), MARKER
+    harmless = np.random.default_rng(size_bytes).bytes(size_bytes)
+    for content in (harmless, harmless[4:-4].join(traps)):
+        payload = np.frombuffer(content, np.uint8).copy()
+        pieces = messages.guard(chip, packet_bytes, payload, np.zeros(size_bytes + 8, np.uint8))
+        assert payload.tobytes() == content
+
+        payload[:4], payload[-4:] = (np.frombuffer(trap, np.uint8) for trap in traps)
+
+        assert b"".join(pieces) == disarmed(chip, packet_bytes, content)
+        assert all(len(piece) % packet_bytes == 0 for piece in pieces[:-1])

@@ -1,0 +1,100 @@
+"""Dynamic batching on a real runtime."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+from npumux_client import Client, InvalidArgument
+from tests.support import models
+from tests.support.daemon import Daemon, wait_for
+
+CONFIG = """
+paths = ["."]
+[[models]]
+name = "refused"
+dynamic_batching = false
+[[models]]
+name = "lookup"
+dynamic_batching = true
+"""
+TABLE = np.arange(200, dtype=np.float32) * 3
+
+
+def telltale(path):
+    """y = x, but from 1000 up x gives the size of its batch, which no probe would find out."""
+    nodes = [
+        helper.make_node("Shape", ["x"], ["rows"], end=1),
+        helper.make_node("Cast", ["rows"], ["size"], to=TensorProto.FLOAT),
+        helper.make_node("Less", ["x", "limit"], ["is_small"]),
+        helper.make_node("Where", ["is_small", "x", "size"], ["y"]),
+    ]
+    x, y = (models.tensor(name, ["N", "M"]) for name in "xy")
+    models.save(path, nodes, [x], [y], limit=np.float32(1000))
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    telltale(folder / "refused.onnx")
+    for number in range(2):
+        telltale(folder / f"telltale{number}.onnx")
+    models.running_total(folder / "total.onnx")
+    models.counter(folder / "counter.onnx")
+    tensors = [models.tensor("x", ["N", 1], np.int64)], [models.tensor("y", ["N", 1])]
+    gather = helper.make_node("Gather", ["table", "x"], ["y"])
+    models.save(folder / "lookup.onnx", [gather], *tensors, table=TABLE)
+    (folder / "npumux.toml").write_text(CONFIG)
+    with Daemon("--config", folder / "npumux.toml") as daemon:
+        yield daemon
+
+
+def queued_together(daemon, model, inputs):
+    """The outcomes of requests that all waited while the one engine was busy."""
+    with Client(daemon.address) as client:
+        for _ in range(3):  # an engine gets batches once its pace is known
+            client.infer(model, inputs[0])
+        lanes = [client.lane(model, x, slots=1) for x in inputs]
+        with client.lane("counter", np.array(0), slots=1) as blocker:
+            blocker.slots[0].input[...] = 2**40
+            blocker.slots[0].submit()
+            wait_for(lambda: daemon.metric("npumux_queue_bytes"))
+            for lane, x in zip(lanes, inputs, strict=True):
+                lane.slots[0].input[...] = x
+                lane.slots[0].submit()
+            wait_for(lambda: daemon.metric("npumux_queue_depth", model=model) == len(inputs))
+        outcomes = []
+        for lane in lanes:
+            try:
+                outcomes.append(lane.slots[0].result()["y"])
+            except InvalidArgument as error:
+                outcomes.append(error)
+        return outcomes
+
+
+def test_waiting_requests_run_as_one_batch_and_each_gets_its_own_rows(daemon):
+    inputs = [np.float32([[n, 1000]] * (1 + n % 2)) for n in range(6)]
+    outputs = queued_together(daemon, "telltale0", inputs)
+    assert [y[:, 0].tolist() for y in outputs] == [x[:, 0].tolist() for x in inputs]
+    assert outputs[0][0, 1] == 3
+
+
+def test_requests_of_different_shapes_are_not_stacked(daemon):
+    inputs = [np.full((1, n), 1000, np.float32) for n in range(1, 5)]
+    outputs = queued_together(daemon, "telltale1", inputs)
+    assert [y.tolist() for y in outputs] == [[[1] * n] for n in range(1, 5)]
+
+
+def test_a_model_can_opt_out(daemon):
+    outputs = queued_together(daemon, "refused", [np.float32([[1000]])] * 4)
+    assert [y.item() for y in outputs] == [1] * 4
+
+
+def test_a_model_whose_rows_depend_on_each_other_is_never_batched(daemon):
+    inputs = [np.full((1, 4), n, np.float32) for n in range(1, 5)]
+    assert np.array_equal(queued_together(daemon, "total", inputs), inputs)
+
+
+def test_a_bad_request_does_not_fail_those_in_its_batch(daemon):
+    first, bad, *rest = queued_together(daemon, "lookup", [np.array([[n]]) for n in (1, 999, 2, 3)])
+    assert isinstance(bad, InvalidArgument)
+    assert [y.item() for y in (first, *rest)] == [3, 6, 9]
