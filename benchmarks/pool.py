@@ -6,59 +6,132 @@ python -m benchmarks.pool MODEL.nef
 import argparse
 import statistics
 import time
-from itertools import repeat
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import tritonclient.grpc as triton
 
+from benchmarks import plots
+from benchmarks.measure import bench, cpu_s
 from npumux.formats import read_artifact
-from tests.support.rig import rig
+from npumux_client import Client
+from tests.soak import resources
+from tests.support.daemon import wait_for
+from tests.support.rig import rig, serving
+from tests.support.simulator import simulator
 
-DONGLES, FRAME_MS, BATCH = 8, 20, 64
-
-
-def frames_per_s(client, model, frame, count=2000):
-    results = client.infer_many(model, repeat(frame, count), in_flight=3 * DONGLES)
-    started = time.perf_counter()
-    return sum(1 for _ in results) / (time.perf_counter() - started)
-
-
-def took_ms(call):
-    started = time.perf_counter()
-    call()
-    return (time.perf_counter() - started) * 1e3
+FRAME_MS, SLOW_MS, BATCH, BUS_MB_S = 20, 160, 64, 40
+COUNTS = 1, 2, 4, 8, 12, 16
+WAYS = {"local": "local lane", "stream": "one gRPC stream"}
 
 
-def report(case, samples, ideal, unit):
+class Pools:
+    def __init__(self, nef, rounds):
+        self._nef, self._rounds = nef, range(rounds)
+        self._chip = read_artifact(nef).target
+
+    def scaling(self):
+        rates = defaultdict(list)
+        for count in COUNTS:
+            with self._rig(count) as ready:
+                runs = [{way: self._bench(ready, way).per_s for way in WAYS} for _ in self._rounds]
+            for way, label in WAYS.items():
+                samples = [each[way] for each in runs]
+                rates[label].append(statistics.median(samples))
+                report(f"{count} dongles, {label}", samples, "frames/s", count * 1e3 / FRAME_MS)
+        plots.scaling(COUNTS, FRAME_MS, rates)
+
+    def batch(self):
+        with (
+            self._rig(8) as ready,
+            Client(ready.daemon.address, use_lane=False) as remote,
+            triton.InferenceServerClient(ready.daemon.address) as stock,
+        ):
+            (model,) = ready.client.models()
+            name, (tensor,) = model.name, model.inputs
+            batch = np.random.default_rng(0).random((BATCH, *tensor.shape[1:]), np.float32)
+            filled = triton.InferInput(tensor.name, batch.shape, "FP32").set_data_from_numpy(batch)
+            (slot,) = ready.client.lane(name, batch, slots=1).slots
+            slot.input[...] = batch
+            calls = {
+                "a lane's slot": lambda: (slot.submit(), slot.result()),
+                "Client.infer": lambda: ready.client.infer(name, batch),
+                "Client.infer over gRPC": lambda: remote.infer(name, batch),
+                "tritonclient": lambda: stock.infer(name, [filled]),
+            }
+            times = defaultdict(list)
+            for _ in range(5 * len(self._rounds)):
+                for way, call in calls.items():
+                    started = time.perf_counter()
+                    call()
+                    times[way].append((time.perf_counter() - started) * 1e3)
+        for way, samples in times.items():
+            report(f"a batch of {BATCH} on 8 dongles, {way}", samples, "ms", BATCH * FRAME_MS / 8)
+
+    def bus(self):
+        with self._rig(8, bus_mb_s=BUS_MB_S) as ready:
+            (info,) = ready.client.model_info(engine_id=1)["models"]
+            rates = [self._bench(ready, "local").per_s for _ in self._rounds]
+        frame_bytes = sum(each["packed_bytes"] for each in info["inputs"] + info["outputs"])
+        report(f"8 dongles on {BUS_MB_S} MB/s", rates, "frames/s", BUS_MB_S * 1e6 / frame_bytes)
+
+    def uneven(self):
+        with self._rig(4) as ready:
+            ready.control.slow("1-4", SLOW_MS)
+            rates = [self._bench(ready, "local").per_s for _ in self._rounds]
+        ideal = 3e3 / FRAME_MS + 1e3 / SLOW_MS
+        report(f"3 dongles, and 1 at {SLOW_MS} ms", rates, "frames/s", ideal)
+
+    def latency(self):
+        with self._rig(1) as ready:
+            runs = [{way: self._bench(ready, way, 1).p50_ms for way in WAYS} for _ in self._rounds]
+        for way, label in WAYS.items():
+            added = [each[way] - FRAME_MS for each in runs]
+            report(f"p50 added to an idle dongle's time, {label}", added, "ms")
+
+    def idle(self):
+        runs = []
+        for _ in self._rounds:
+            with simulator(f"{self._chip}:8") as sim:
+                started = time.monotonic()
+                with serving(sim, self._nef) as ready:
+                    wait_for(lambda: len(ready.client.models()[0].engine_ids) == 8)
+                    ready_s, pid = time.monotonic() - started, ready.daemon.process.pid
+                    time.sleep(1)
+                    before_s = cpu_s(pid)
+                    time.sleep(10)
+                    runs.append((ready_s, (cpu_s(pid) - before_s) * 10, resources(pid)["MB"]))
+        cases = ("ready", "s"), ("idle", "% of a core"), ("resident", "MB")
+        for (case, unit), samples in zip(cases, zip(*runs, strict=True), strict=True):
+            report(f"8 dongles, {case}", samples, unit)
+
+    def _rig(self, count, bus_mb_s=0):
+        return rig(f"{self._chip}:{count}", self._nef, frame_ms=FRAME_MS, bus_mb_s=bus_mb_s)
+
+    def _bench(self, ready, way, in_flight=None):
+        (model,) = ready.client.models()
+        return bench(ready.daemon.address, model.name, way, in_flight or 3 * len(model.engine_ids))
+
+
+def report(case, samples, unit, ideal=None):
     median = statistics.median(samples)
-    spread = f"{min(samples):.0f} to {max(samples):.0f}"
-    print(f"{case:34} {median:6.1f} {unit:8} {median / ideal:5.3f} of {ideal:.0f}  ({spread})")
+    share = f"{median / ideal:.3f} of {ideal:.4g}" if ideal else ""
+    spread = f"{min(samples):.4g} to {max(samples):.4g}"
+    print(f"| {case} | {median:.4g} {unit} ({spread}) | {share} |", flush=True)
 
 
 def main():
+    cases = "scaling", "batch", "bus", "uneven", "latency", "idle"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nef", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", choices=cases)
     arguments = parser.parse_args()
-    dongles = f"{read_artifact(arguments.nef).target}:{DONGLES}"
-    with (
-        rig(dongles, arguments.nef, frame_ms=FRAME_MS, bus_mb_s=0) as ready,
-        triton.InferenceServerClient(ready.daemon.address) as stock,
-    ):
-        model = ready.client.models()[0]
-        name, (tensor,) = model.name, model.inputs
-        batch = np.random.default_rng(0).random((BATCH, *tensor.shape[1:]), np.float32)
-        filled = triton.InferInput(tensor.name, batch.shape, "FP32").set_data_from_numpy(batch)
-        rates, ours, theirs = [], [], []
-        for _ in range(arguments.rounds):
-            rates.append(frames_per_s(ready.client, name, batch[:1]))
-            ours += [took_ms(lambda: ready.client.infer(name, batch)) for _ in range(5)]
-            theirs += [took_ms(lambda: stock.infer(name, [filled])) for _ in range(5)]
-    print(f"{name} on {DONGLES} dongles at {FRAME_MS} ms a frame, bus unlimited; medians")
-    report("single frames on one stream", rates, DONGLES * 1e3 / FRAME_MS, "frames/s")
-    report(f"one batch of {BATCH}, npumux_client", ours, BATCH * FRAME_MS / DONGLES, "ms")
-    report(f"one batch of {BATCH}, tritonclient", theirs, BATCH * FRAME_MS / DONGLES, "ms")
+    pools = Pools(arguments.nef, arguments.rounds)
+    print("| Case | Median (range) | Of the ideal |\n|---|---|---|")
+    for case in [arguments.only] if arguments.only else cases:
+        getattr(pools, case)()
 
 
 if __name__ == "__main__":
