@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 MOST_CONNECTIONS = 512
 REQUEST_TIMEOUT_S = 10.0
+LONGEST_ALARM_S = 3600.0
 
 
 def serve(
@@ -54,6 +55,7 @@ class _Server:
         self.rack = Rack(boards, settings.bus_mb_s, time.monotonic)
         self.imports: dict[str, Transfers] = {}
         self.peers: set[_Peer] = set()
+        self._alarm_at = math.inf
 
     async def run(
         self, listener: socket.socket, on_ready: Callable[[Rack], None], lifeline: int | None
@@ -61,6 +63,7 @@ class _Server:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, stop.set)
+        loop.add_signal_handler(signal.SIGALRM, self._ring)
         if lifeline is not None:
             loop.add_reader(lifeline, stop.set)
         server = await loop.create_server(lambda: _Peer(self), sock=listener, backlog=256)
@@ -71,12 +74,30 @@ class _Server:
             server.close()
             for peer in list(self.peers):
                 peer.transport.abort()
+            signal.setitimer(signal.ITIMER_REAL, 0)
             self._graph_threads.shutdown(cancel_futures=True)
 
     def wake_peers(self) -> None:
         for peer in list(self.peers):
             if peer.conversation.dongle:
                 peer.pump()
+
+    def set_alarm(self, due: float) -> None:
+        """The loop's own timers count whole milliseconds, and would make every result late."""
+        if due < self._alarm_at:
+            self._alarm_at = due
+            wait_s = min(max(due - time.monotonic(), 1e-6), LONGEST_ALARM_S)
+            signal.setitimer(signal.ITIMER_REAL, wait_s)
+
+    def _ring(self) -> None:
+        self._alarm_at = 0.0  # so that the peers do not set it one after the other
+        try:
+            for peer in list(self.peers):
+                if peer.due <= time.monotonic():
+                    peer.pump()
+        finally:
+            self._alarm_at = math.inf
+            self.set_alarm(min((peer.due for peer in self.peers), default=math.inf))
 
     def _wake_host_of(self, spec: DongleSpec) -> None:
         for peer in list(self.peers):
@@ -102,8 +123,7 @@ class _Peer(asyncio.Protocol):
         self.conversation = Conversation(server.rack, server.imports)
         self._server = server
         self._loop = asyncio.get_running_loop()
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = math.inf
+        self.due = math.inf  # when its dongle next has something to do
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -134,8 +154,6 @@ class _Peer(asyncio.Protocol):
         self.conversation.hang_up()
         self._server.peers.discard(self)
         self._impatience.cancel()
-        if self._timer:
-            self._timer.cancel()
 
     def pause_writing(self) -> None:
         self.transport.pause_reading()  # a peer that reads no answers gets to ask nothing more
@@ -144,22 +162,16 @@ class _Peer(asyncio.Protocol):
         self.transport.resume_reading()
 
     def pump(self) -> None:
+        self.due = math.inf
         if self.transport.is_closing():
             return
         if output := self.conversation.advance():
             self.transport.writelines(output)
         if self.conversation.finished:
             self.transport.close()
-        elif (due := self.conversation.next_event) < self._timer_at:
-            if self._timer:
-                self._timer.cancel()
-            # Timers count whole milliseconds. Rounding down would spin until the event is due.
-            delay_ms = max(1, math.ceil((due - time.monotonic()) * 1000))
-            self._timer, self._timer_at = self._loop.call_later(delay_ms / 1000, self._ring), due
-
-    def _ring(self) -> None:
-        self._timer, self._timer_at = None, math.inf
-        self.pump()
+        else:
+            self.due = self.conversation.next_event
+            self._server.set_alarm(self.due)
 
 
 def _read_flash(settings: Settings) -> dict[str, bytes]:
