@@ -5,9 +5,11 @@ python -m benchmarks.faults MODEL.nef
 
 import argparse
 import asyncio
+import multiprocessing
 import signal
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,14 +62,22 @@ class App:
         return True
 
 
+def refusals_of_a_flood(app):
+    asyncio.run(app.flood(260))
+    return app.failures.total()
+
+
 async def quiet_beside_a_flood(nef, chip):
-    with rig(chip, nef, frame_ms=50) as ready:
-        flooder, quiet = App(ready), App(ready)
-        await asyncio.gather(flooder.flood(260), quiet.at_rate(5, delay_s=1))
+    # In one process the quiet app would wait for the flooder's event loop, not for the daemon.
+    elsewhere = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with rig(chip, nef, frame_ms=50) as ready, elsewhere:
+        flood, quiet = elsewhere.submit(refusals_of_a_flood, App(ready)), App(ready)
+        await quiet.at_rate(5, delay_s=1)
+        refusals = flood.result()
     frames = np.percentile(quiet.latencies_s, 99) / 0.05
     print(
         f"5 frames/s beside a flood, one 50 ms dongle: p99 {frames:.1f} frame times, "
-        f"{quiet.failures.total()} lost; the flooder was refused {flooder.failures.total()} times"
+        f"{quiet.failures.total()} lost; the flooder was refused {refusals} times"
     )
 
 

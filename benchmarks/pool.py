@@ -79,9 +79,11 @@ class Pools:
     def uneven(self):
         with self._rig(4) as ready:
             ready.control.slow("1-4", SLOW_MS)
-            rates = [self._bench(ready, "local").per_s for _ in self._rounds]
-        ideal = 3e3 / FRAME_MS + 1e3 / SLOW_MS
-        report(f"3 dongles, and 1 at {SLOW_MS} ms", rates, "frames/s", ideal)
+            # The slow one gets work only when the queue is longer than its job.
+            for in_flight in (12, 48):
+                rates = [self._bench(ready, "local", in_flight).per_s for _ in self._rounds]
+                case = f"3 dongles, and 1 at {SLOW_MS} ms, {in_flight} in flight"
+                report(case, rates, "frames/s", 3e3 / FRAME_MS + 1e3 / SLOW_MS)
 
     def latency(self):
         with self._rig(1) as ready:
