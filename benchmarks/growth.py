@@ -38,11 +38,12 @@ def cpu_us_per_job(daemon, clients, in_flight, rows):
             end, requests = time.monotonic() + seconds, len(slots)
             for slot in cycle(slots):
                 if not slot.is_submitted:
-                    return requests * rows
+                    break
                 slot.result()
                 if time.monotonic() < end:
                     slot.submit()
                     requests += 1
+            return requests * rows
 
         keep_full(0)
         before_s = cpu_s(daemon.process.pid)
