@@ -19,3 +19,10 @@ def test_options_and_addresses_as_people_type_them_work_or_name_the_cause(tmp_pa
                 client.infer("m", X, priority=-1)
         with Client(f"http://{daemon.address}") as client, pytest.raises(Unavailable, match="URL"):
             client.infer("m", X)
+
+
+def test_an_infinite_timeout_is_taken_as_a_long_one(client):
+    x = np.ones((1, 2), np.float32)
+    results = [client.infer("double", x, timeout_s=np.inf)]
+    results += client.infer_many("double", [x], timeout_s=np.inf)
+    assert [result["y"].tolist() for result in results] == [[[2, 2]]] * 2

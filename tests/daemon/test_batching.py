@@ -32,12 +32,33 @@ def telltale(path):
     models.save(path, nodes, [x], [y], limit=np.float32(1000))
 
 
+def dawdler(path):
+    """y = x, after as many idle steps as the batch's largest value."""
+    body = helper.make_graph(
+        [helper.make_node("Identity", ["go"], ["on"]), helper.make_node("Identity", ["n"], ["m"])],
+        "step",
+        [models.tensor("turn", [], np.int64), models.tensor("go", [], bool), column("n")],
+        [models.tensor("on", [], bool), column("m")],
+    )
+    nodes = [
+        helper.make_node("ReduceMax", ["x"], ["largest"], keepdims=0),
+        helper.make_node("Cast", ["largest"], ["steps"], to=TensorProto.INT64),
+        helper.make_node("Loop", ["steps", "yes", "x"], ["y"], body=body),
+    ]
+    models.save(path, nodes, [column("x")], [column("y")], yes=True)
+
+
+def column(name):
+    return models.tensor(name, ["N", 1])
+
+
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     telltale(folder / "refused.onnx")
     for number in range(2):
         telltale(folder / f"telltale{number}.onnx")
+    dawdler(folder / "dawdler.onnx")
     models.running_total(folder / "total.onnx")
     models.counter(folder / "counter.onnx")
     tensors = [models.tensor("x", ["N", 1], np.int64)], [models.tensor("y", ["N", 1])]
@@ -48,7 +69,7 @@ def daemon(tmp_path_factory):
         yield daemon
 
 
-def queued_together(daemon, model, inputs):
+def queued_together(daemon, model, inputs, abandoned=None):
     """The outcomes of requests that all waited while the one engine was busy."""
     with Client(daemon.address) as client:
         for _ in range(3):  # an engine gets batches once its pace is known
@@ -62,6 +83,9 @@ def queued_together(daemon, model, inputs):
                 lane.slots[0].input[...] = x
                 lane.slots[0].submit()
             wait_for(lambda: daemon.metric("npumux_queue_depth", model=model) == len(inputs))
+        if abandoned is not None:
+            wait_for(lambda: not daemon.metric("npumux_queue_depth", model=model))
+            lanes.pop(abandoned).close()
         outcomes = []
         for lane in lanes:
             try:
@@ -98,3 +122,8 @@ def test_a_bad_request_does_not_fail_those_in_its_batch(daemon):
     first, bad, *rest = queued_together(daemon, "lookup", [np.array([[n]]) for n in (1, 999, 2, 3)])
     assert isinstance(bad, InvalidArgument)
     assert [y.item() for y in (first, *rest)] == [3, 6, 9]
+
+
+def test_an_endless_request_that_is_given_up_frees_those_in_its_batch(daemon):
+    (y,) = queued_together(daemon, "dawdler", np.float32([[[1]], [[1e12]]]), abandoned=1)
+    assert y.item() == 1

@@ -231,6 +231,14 @@ def test_a_client_that_is_killed_frees_its_lane_and_its_engine(daemon, client):
     assert client.infer("counter", np.array(3))["y"] == 3
 
 
+def test_a_request_that_fails_in_the_engine_does_not_keep_its_lane(tmp_path):
+    with Daemon(models.sum_and_difference(tmp_path / "pair.onnx")) as daemon:
+        unused = lanes_mapped(daemon)
+        with Client(daemon.address) as client, pytest.raises(InvalidArgument, match="refused"):
+            client.infer("pair", {"a": np.ones((1, 2), "f4"), "b": np.ones((1, 3), "f4")})
+        wait_for(lambda: lanes_mapped(daemon) == unused, timeout_s=5)
+
+
 def test_slots_are_views_that_are_used_again(daemon, client):
     answered = daemon.metric("npumux_requests_total", model="m", outcome="ok")
     with client.lane("m", frames(0, rows=2), slots=3) as lane:

@@ -166,6 +166,9 @@ def test_at_the_limit_only_a_region_whose_file_has_gone_makes_way(client, memory
     with pytest.raises(InferenceServerException, match=r"limits\.regions"):
         client.register_system_shared_memory("d", paths[3].name, 64)
     paths[1].unlink()
+    with pytest.raises(InferenceServerException):
+        client.register_system_shared_memory("d", "no/such/key", 64)
+    assert len(client.get_system_shared_memory_status().regions) == 3
     client.register_system_shared_memory("d", paths[3].name, 64)
     assert sorted(client.get_system_shared_memory_status().regions) == ["a", "c", "d"]
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 import grpc
 
 from npumux_client import _calls, _lane_calls
-from npumux_client._errors import ClientError, Unavailable, translating_errors
+from npumux_client._errors import ClientError, Unavailable, silence, translating_errors
 from npumux_client._inference import InferOptions, Inputs, Result, request_header, set_timeout
 from npumux_client._lane_calls import Conveyor, succeeded
 from npumux_client._lane_connection import Connection, Parcel
@@ -151,7 +151,7 @@ class AsyncClient:
             stream.cancel()
 
     def _timeout_s(self, timeout_s: float | None) -> float:
-        return self.timeout_s if timeout_s is None else timeout_s
+        return min(self.timeout_s if timeout_s is None else timeout_s, _calls.LONGEST_TIMEOUT_S)
 
     async def _call(self, call: _calls.Call[T], timeout_s: float | None = None) -> T:
         method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
@@ -246,7 +246,7 @@ async def _next_reply(
             was_owed = pipeline.owed  # silence is no fault while the inputs are what is slow
             await asyncio.wait([read], timeout=pipeline.patience_s)
             if was_owed and not read.done():
-                raise pipeline.silence()
+                raise silence(pipeline.patience_s)
     finally:
         read.cancel()
     reply = read.result()

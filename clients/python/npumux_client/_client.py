@@ -11,7 +11,13 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 import grpc
 
 from npumux_client import _calls, _lane_calls
-from npumux_client._errors import ClientError, InvalidArgument, Unavailable, translating_errors
+from npumux_client._errors import (
+    ClientError,
+    InvalidArgument,
+    Unavailable,
+    silence,
+    translating_errors,
+)
 from npumux_client._inference import InferOptions, Inputs, Result, request_header, set_timeout
 from npumux_client._lane import Lane
 from npumux_client._lane_calls import Conveyor, succeeded
@@ -99,9 +105,10 @@ class Client:
     ) -> Generator[Result | ClientError, None, None]:
         """Run the model on each item over one stream, and yield the results in order.
 
-        `inputs` is read on another thread, so a result never waits for a camera's next frame, and
-        at most `in_flight` items ahead of the caller. A failed request raises in its turn, or with
-        `return_errors` is yielded in its result's place. Closing the generator cancels the rest.
+        After its first item, `inputs` is read on another thread, so a result never waits for a
+        camera's next frame, and at most `in_flight` items ahead of the caller. A failed request
+        raises in its turn, or with `return_errors` is yielded in its result's place. Closing the
+        generator cancels the rest.
         """
         header = request_header(model, self.client_id, options)
         timeout_s = self._timeout_s(options.get("timeout_s"))
@@ -114,7 +121,7 @@ class Client:
         like: Inputs,
         *,
         slots: int = 2,
-        output_bytes: int = 16 << 20,
+        output_bytes: int = 8 << 20,
         **options: Unpack[InferOptions],
     ) -> Lane:
         """Slots for requests whose inputs have the names, shapes and dtypes of `like`.
@@ -129,9 +136,8 @@ class Client:
         if not 0 < slots <= MOST_SLOTS:
             raise InvalidArgument(f"a lane has 1 to {MOST_SLOTS} slots, not {slots}")
         lanes = self._lanes
-        lanes.forget_daemon()
-        self._has_lane(timeout_s)
-        connection = lanes.open(slots, parcel.size_bytes + max(1, output_bytes))
+        offer = self._call(_calls.lane(), timeout_s)
+        connection = lanes.open(offer, slots, parcel.size_bytes + max(1, output_bytes))
         return Lane(connection, parcel, timeout_s + GRACE_S, partial(lanes.discard, connection))
 
     def ready(self, model: str | None = None) -> bool:
@@ -202,7 +208,7 @@ class Client:
                 stream.cancel()
 
     def _timeout_s(self, timeout_s: float | None) -> float:
-        return self.timeout_s if timeout_s is None else timeout_s
+        return min(self.timeout_s if timeout_s is None else timeout_s, _calls.LONGEST_TIMEOUT_S)
 
     def _call(self, call: _calls.Call[T], timeout_s: float | None = None) -> T:
         method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(call.path)
@@ -301,7 +307,7 @@ def _next_reply(
             reply = replies.get(timeout=pipeline.patience_s)
         except queue.Empty:
             if was_owed:
-                raise pipeline.silence() from None
+                raise silence(pipeline.patience_s) from None
             continue
         if isinstance(reply, ClientError):
             raise reply

@@ -97,6 +97,10 @@ def error_for(status: int, cause: str) -> ClientError:
     return _error(_CODES.get(status, StatusCode.UNKNOWN), cause)
 
 
+def silence(waited_s: float) -> DeadlineExceeded:
+    return DeadlineExceeded(f"the daemon has sent no reply for {waited_s:g} s")
+
+
 def cancelled() -> ClientError:
     return _error(StatusCode.CANCELLED, "the client has been closed")
 

@@ -105,7 +105,7 @@ def add_inputs(request: ModelInferRequest, inputs: Inputs) -> dict[str, Array]:
 
 def set_timeout(header: ModelInferRequest, timeout_s: float) -> None:
     """For where gRPC's deadline cannot stand for one request's."""
-    header.parameters["timeout"].int64_param = max(1, round(min(timeout_s, 1e9) * 1e6))  # 0: never
+    header.parameters["timeout"].int64_param = max(1, round(timeout_s * 1e6))  # 0: never
 
 
 def _cannot_send(name: str, error: ValueError) -> InvalidArgument:

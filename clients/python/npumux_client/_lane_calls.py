@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from typing import Self
 
-from npumux_client._errors import ClientError, Unavailable
+from npumux_client._errors import ClientError, Unavailable, silence
 from npumux_client._inference import Inputs, Result
-from npumux_client._lane_connection import Connection, Parcel, silence
+from npumux_client._lane_connection import Connection, Parcel
 from npumux_client._lanes import Lanes
 from npumux_client._pipeline import Pipeline
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npumux_client import lane_wire, tensors
-from npumux_client._errors import ClientError, DeadlineExceeded, Unavailable, cancelled, error_for
+from npumux_client._errors import ClientError, Unavailable, cancelled, error_for, silence
 from npumux_client._inference import Inputs, Result, add_inputs, decode_result
 from npumux_client.lane_wire import REPLY, RING
 from npumux_client.messages.inference_pb2 import ModelInferRequest, ModelInferResponse
@@ -185,7 +185,3 @@ class Connection:
         if self._is_cancelled:
             return cancelled()
         return Unavailable(f"the daemon at {self._daemon} has gone; try again when it is back")
-
-
-def silence(waited_s: float) -> DeadlineExceeded:
-    return DeadlineExceeded(f"the daemon has sent no reply for {waited_s:g} s")

@@ -30,7 +30,8 @@ class Lanes:
     def __init__(self, address: str, *, enabled: bool) -> None:
         self._address = address
         is_local = address.startswith("unix:") or _LOOPBACK.fullmatch(address)
-        self._ask_at = 0.0 if enabled and is_local and sys.platform == "linux" else math.inf
+        self._are_allowed = bool(enabled and is_local and sys.platform == "linux")
+        self._ask_at = 0.0 if self._are_allowed else math.inf
         self._lane: GetLaneResponse | None = None
         self._idle: list[Connection] = []
         self._open = weakref.WeakSet[Connection]()
@@ -57,9 +58,8 @@ class Lanes:
             self.learn(GetLaneResponse())
 
     def learn(self, lane: GetLaneResponse) -> None:
-        """Through a proxy the lane is not used: it would undo the proxy's choice of daemon."""
         self._ask_at = max(self._ask_at, time.monotonic() + ASK_AGAIN_S)
-        if lane.path and _is_same_address(self._address, lane.listen):
+        if self._leads_to_our_daemon(lane):
             self._lane = lane
 
     def slot_bytes(self, model: str, parcel: Parcel) -> int:
@@ -89,17 +89,17 @@ class Lanes:
     def try_to_open(self, slots: int, slot_bytes: int) -> Connection | None:
         """Blocks. After a refusal, gRPC is used for a while."""
         try:
-            if slots <= lane_wire.MOST_SLOTS and self.has_room:
-                return self.open(slots, slot_bytes * 5 // 4)
+            if (lane := self._lane) and slots <= lane_wire.MOST_SLOTS and self.has_room:
+                return self.open(lane, slots, slot_bytes * 5 // 4)
         except ClientError:
             self._lane = None
         return None
 
-    def open(self, slots: int, slot_bytes: int) -> Connection:
-        if (lane := self._lane) is None:
+    def open(self, lane: GetLaneResponse, slots: int, slot_bytes: int) -> Connection:
+        if not (self._are_allowed and self._leads_to_our_daemon(lane)):
             raise Unavailable(
-                f"there is no lane to {self._address}; it needs a daemon on this host that is "
-                "reached straight, and that was not started with --lane off"
+                f"there is no lane to {self._address}; it needs use_lane=True, and a daemon on "
+                "this host that is reached straight and was not started with --lane off"
             )
         connection = Connection(lane, slots, slot_bytes, OPEN_TIMEOUT_S)
         self._open.add(connection)
@@ -125,6 +125,10 @@ class Lanes:
             self.forget_daemon()
             for connection in self._open.copy():
                 connection.cancel()
+
+    def _leads_to_our_daemon(self, lane: GetLaneResponse) -> bool:
+        """Through a proxy the lane is not used: it would undo the proxy's choice of daemon."""
+        return bool(lane.path) and _is_same_address(self._address, lane.listen)
 
 
 def _is_same_address(dialled: str, listen: str) -> bool:

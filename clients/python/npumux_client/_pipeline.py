@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from npumux_client import wire
-from npumux_client._errors import ClientError, DeadlineExceeded, Unavailable, stream_error
+from npumux_client._errors import ClientError, Unavailable, stream_error
 from npumux_client._inference import Inputs, Result, decode_result, encode_request, set_timeout
 from npumux_client.messages.inference_pb2 import ModelInferRequest
 
@@ -61,9 +61,6 @@ class Pipeline:
         if isinstance(outcome, ClientError) and not self._return_errors:
             raise outcome
         return outcome
-
-    def silence(self) -> DeadlineExceeded:
-        return DeadlineExceeded(f"the daemon has sent no reply for {self.patience_s:g} s")
 
     def finish(self) -> None:
         """The daemon has closed the stream. Raises unless every input got its outcome."""

@@ -104,8 +104,7 @@ class Call:
         self._request = request
 
     def _fail(self, error: Exception) -> None:
-        # Without its traceback, which would keep the message alive until a collection.
-        self._error = error.with_traceback(None) if isinstance(error, NpumuxError) else error
+        self._error = error.bare() if isinstance(error, NpumuxError) else error
         self._on_done(self)
 
     def _on_outcome(self, request: Request) -> None:

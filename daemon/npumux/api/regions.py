@@ -117,8 +117,9 @@ class Regions:
             raise InvalidRequest(f"expected a region's name of 1 to {MAX_NAME_CHARS} characters")
         if name in self._regions:
             raise InvalidRequest(f"region {name!r} is registered already; unregister it first")
+        region = Region(name, request.key, request.offset, request.byte_size)
         self._make_room()
-        self._regions[name] = Region(name, request.key, request.offset, request.byte_size)
+        self._regions[name] = region
         return pb.SystemSharedMemoryRegisterResponse()
 
     async def system_shared_memory_unregister(

@@ -18,7 +18,7 @@ import uvloop
 from npumux.core.tensors import Array
 from npumux_client import Client, Result, wire
 from npumux_client._calls import CHANNEL_OPTIONS
-from npumux_client._errors import stream_error, translating_errors
+from npumux_client._errors import silence, stream_error, translating_errors
 from npumux_client._inference import add_inputs, encode_request, request_header
 from npumux_client.lane_wire import lay_out
 from npumux_client.messages import inference_pb2 as pb
@@ -118,8 +118,11 @@ def over_stream(load: Workload, meter: Meter) -> None:
                 sent_at[number] = perf_counter()
                 await stream.write(request)
             while sent_at:
-                async with asyncio.timeout(load.client.timeout_s):
-                    reply, _ = wire.split_stream_reply(await stream.read())
+                try:
+                    data = await asyncio.wait_for(stream.read(), load.client.timeout_s)
+                except TimeoutError:
+                    raise silence(load.client.timeout_s) from None
+                reply, _ = wire.split_stream_reply(data)
                 if reply.error_message:
                     raise stream_error(reply.error_message)
                 number = int(reply.infer_response.id)

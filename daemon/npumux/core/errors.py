@@ -6,6 +6,11 @@ from enum import StrEnum
 class NpumuxError(Exception):
     """Base of the errors that are fit to show to a user."""
 
+    def bare(self) -> "NpumuxError":
+        """Without its traceback and causes, which keep a request alive until a collection."""
+        self.__context__ = self.__cause__ = None
+        return self.with_traceback(None)
+
 
 class BadSetup(NpumuxError):
     """A flag, the config file or the host is not as it must be."""

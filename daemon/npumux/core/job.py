@@ -143,6 +143,14 @@ class Job:
         finish = self._write_rows if request.batch else self._keep
         return Work(variant.artifact, variant.info, inputs, finish, encoding)
 
+    @property
+    def given_up(self) -> NpumuxError | None:
+        """Why it must stop. A batch stops for any of its jobs, and the others then run again."""
+        for job in self.riders:
+            if job.request.error:
+                return job.request.error
+        return self.request.error
+
     def inputs(self) -> Sequence[Array]:
         inputs = self.request.inputs
         return inputs if self.row_count == self.request.rows else [x[self.rows] for x in inputs]

@@ -136,6 +136,9 @@ class Pool:
         with self._board.lock:
             return engine_status(self._board, self._roster.get(engine_id))
 
+    def is_current(self, model: Model) -> bool:
+        return model in self._board.catalog.current
+
     def is_simulated(self, engine_id: int) -> bool:
         return self._roster.members[engine_id].device.simulated
 

@@ -191,5 +191,5 @@ class Switchboard:
     def _cancel_dead_jobs(self) -> None:
         for member in self.roster.members.values():
             for job, work in list(member.working.items()):
-                if job.request.error and not job.riders:
+                if job.given_up:
                     member.engine.cancel(work)

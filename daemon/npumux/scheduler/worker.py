@@ -20,7 +20,7 @@ def work(board: Switchboard, member: Member) -> None:
         except EngineFault as fault:
             board.interrupted(member, job, fault)
         except NpumuxError as error:
-            board.finished(member, job, error)
+            board.finished(member, job, error.bare())
         except Exception as error:
             board.interrupted(member, job, as_fault(error))
         else:
@@ -39,8 +39,8 @@ def _run(member: Member, job: Job, stacker: Stacker) -> None:
     work = stacker.work(job, job.variant) if job.riders else job.work(job.variant)
     member.working[job] = work
     try:
-        if job.request.error and not job.riders:  # it was given up while the job lay in the mailbox
-            raise type(job.request.error)(*job.request.error.args)
+        if error := job.given_up:  # while it lay in the mailbox
+            raise type(error)(*error.args)
         member.engine.run(work)
     finally:
         del member.working[job]

@@ -63,6 +63,11 @@ class Lane:
         for request in list(self._in_flight.values()):
             self._backstage.pool.abandon(request, Cancelled("the client closed its lane"))
 
+    def forget_old_models(self) -> None:
+        for index, slot in enumerate(self._slots):
+            if index not in self._in_flight:
+                slot.forget_old_model()
+
     def _receive(self) -> None:
         try:
             received = self._socket.recv(_RECEIVE_BYTES)

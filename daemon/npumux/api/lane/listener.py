@@ -25,6 +25,7 @@ from npumux_client.messages import pool_pb2 as pb
 
 OPEN_TIMEOUT_S = 5.0
 ACCEPT_PAUSE_S = 0.5
+SWEEP_EVERY_S = 10.0
 
 log = logging.getLogger("npumux")
 
@@ -41,6 +42,7 @@ class LaneListener:
         self._lanes: set[Lane] = set()
         self._numbers = count(1)
         self._card = pb.GetLaneResponse(daemon_id=secrets.token_hex(8))
+        self._sweep: asyncio.TimerHandle | None = None
 
     @property
     def path(self) -> str:
@@ -69,8 +71,12 @@ class LaneListener:
     def start(self) -> None:
         if self._socket:
             self._loop.add_reader(self._socket, self._accept, self._socket)
+            if not self._sweep:
+                self._forget_old_models()
 
     def close(self) -> None:
+        if self._sweep:
+            self._sweep.cancel()
         if self._socket:
             self._loop.remove_reader(self._socket)
             Path(self._card.path).unlink(missing_ok=True)
@@ -81,6 +87,11 @@ class LaneListener:
             peer.close()
         for lane in list(self._lanes):
             lane.close()
+
+    def _forget_old_models(self) -> None:
+        for lane in self._lanes:
+            lane.forget_old_models()
+        self._sweep = self._loop.call_later(SWEEP_EVERY_S, self._forget_old_models)
 
     def _accept(self, listener: socket.socket) -> None:
         try:

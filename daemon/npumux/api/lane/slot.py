@@ -38,6 +38,11 @@ class Slot:
     def describe(self, description: bytes) -> None:
         self._description, self._plan = description, None
 
+    def forget_old_model(self) -> None:
+        """Or an idle slot would keep an unloaded NEF in memory."""
+        if self._plan and not self._backstage.pool.is_current(self._plan.model):
+            self._plan = self.model = None
+
     def request(self, caller: Caller, on_outcome: Callable[[Request], None]) -> Request:
         """Raises, as a gRPC request with the same description would."""
         self.model, plan = None, self._plan
