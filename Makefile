@@ -4,7 +4,7 @@ BUF := npx --yes @bufbuild/buf@1.76.0
 NEF ?= ../shared/kneron/nef/kl520_mobilenet.nef
 FUZZ_SECONDS ?= 60
 
-.PHONY: run test lint format generate kernel-test bench soak fuzz
+.PHONY: run test lint format generate kernel-test resnet-test bench soak fuzz
 
 run: .venv/installed
 	$(BIN)/npumux serve --demo
@@ -30,12 +30,21 @@ generate: .venv/installed-dev
 kernel-test: .venv/installed-test
 	$(BIN)/python -m tests.kernel
 
+resnet-test: .venv/installed-test build/resnet/resnet18.onnx
+	$(BIN)/pytest -s tests/vision/resnet_check.py
+
+build/resnet/resnet18.onnx:
+	$(PYTHON) -m venv build/timm
+	build/timm/bin/pip install --quiet timm onnx scikit-image
+	build/timm/bin/python scripts/export_resnet.py build/resnet
+
 bench: .venv/installed-bench
 	scripts/install_perf_analyzer.sh
 	scripts/install_peers.sh
 	$(BIN)/python -m benchmarks.versus
 	$(BIN)/python -m benchmarks.pool $(NEF)
 	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.vision
 	$(BIN)/python -m benchmarks.faults $(NEF)
 
 soak: .venv/installed-test

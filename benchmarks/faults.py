@@ -22,6 +22,7 @@ from tests.support.daemon import wait_for
 from tests.support.rig import rig
 
 SECONDS = 15
+FLOOD_SECONDS = 60  # enough frames that the 99th percentile is not simply the slowest
 
 
 class App:
@@ -34,21 +35,21 @@ class App:
         self.latencies_s = []
         self.failures = Counter()
 
-    async def at_rate(self, per_s, delay_s=0.0):
+    async def at_rate(self, per_s, delay_s=0.0, seconds=SECONDS):
         async with AsyncClient(self._address) as client, asyncio.TaskGroup() as calls:
             start = time.monotonic() + delay_s
-            for number in range(round(SECONDS * per_s)):
+            for number in range(round(seconds * per_s)):
                 await asyncio.sleep(start + number / per_s - time.monotonic())
                 calls.create_task(self._ask(client))
 
-    async def flood(self, in_flight):
+    async def flood(self, in_flight, seconds=SECONDS):
         async def keep_asking(client, end):
             while time.monotonic() < end:
                 if not await self._ask(client):
                     await asyncio.sleep(0.1)
 
         async with AsyncClient(self._address) as client:
-            end = time.monotonic() + SECONDS
+            end = time.monotonic() + seconds
             await asyncio.gather(*(keep_asking(client, end) for _ in range(in_flight)))
 
     async def _ask(self, client):
@@ -63,7 +64,7 @@ class App:
 
 
 def refusals_of_a_flood(app):
-    asyncio.run(app.flood(260))
+    asyncio.run(app.flood(260, FLOOD_SECONDS))
     return app.failures.total()
 
 
@@ -72,11 +73,12 @@ async def quiet_beside_a_flood(nef, chip):
     elsewhere = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     with rig(chip, nef, frame_ms=50) as ready, elsewhere:
         flood, quiet = elsewhere.submit(refusals_of_a_flood, App(ready)), App(ready)
-        await quiet.at_rate(5, delay_s=1)
+        await quiet.at_rate(5, delay_s=1, seconds=FLOOD_SECONDS)
         refusals = flood.result()
-    frames = np.percentile(quiet.latencies_s, 99) / 0.05
+    p99, slowest = np.percentile(quiet.latencies_s, [99, 100]) / 0.05
     print(
-        f"5 frames/s beside a flood, one 50 ms dongle: p99 {frames:.1f} frame times, "
+        f"5 frames/s beside a flood, one 50 ms dongle: p99 {p99:.1f} frame times, "
+        f"slowest {slowest:.1f}, "
         f"{quiet.failures.total()} lost; the flooder was refused {refusals} times"
     )
 

@@ -7,6 +7,7 @@ C. Kaynak (UCI Machine Learning Repository, CC BY 4.0).
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
@@ -47,6 +48,11 @@ def to_onnx(network):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
+def save_picture(digit):
+    pixels = np.rint(digit * 255).astype(np.uint8)
+    Image.fromarray(pixels.repeat(8, axis=0).repeat(8, axis=1)).save(demo.PICTURE)
+
+
 def main():
     train, held_out, train_labels, held_out_labels = split_digits()
     network = MLPClassifier(hidden_layer_sizes=(64,), alpha=0.01, max_iter=1000, random_state=0)
@@ -56,6 +62,7 @@ def main():
     onnx.save(to_onnx(network), demo.ONNX)
     demo.NEF.write_bytes(pack(demo.ONNX, "kl520", train))
     np.save(demo.SAMPLE, held_out[:1])
+    save_picture(held_out[0, 0])
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     StrictBool,
@@ -21,9 +22,11 @@ from pydantic import (
 from npumux.core.address import Address
 from npumux.core.errors import BadSetup
 from npumux.core.job import DEFAULT_PRIORITY
+from npumux.core.pictures import Head, Resize, Thresholds
 
 MB = 1 << 20
 MAX_CONFIG_BYTES = MB
+MAX_DETECTIONS = 1000
 UNIX = "unix:"
 OFF = "off"
 
@@ -50,6 +53,12 @@ def _listener(text: str) -> str:
 FilePath = Annotated[Path, AfterValidator(_beside_config)]
 Count = Annotated[int, Field(strict=True, ge=1, lt=1 << 32)]
 Positive = Annotated[float, Field(strict=True, gt=0, le=1e6)]
+Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
+Side = Annotated[Count, Field(le=8192)]
+PerChannel = Annotated[
+    tuple[Annotated[float, Field(strict=True, ge=-1e6, le=1e6)], ...],
+    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+]
 
 
 class _Table(BaseModel):
@@ -76,6 +85,48 @@ class Limits(_Table):
     lanes: Count = 128
     lane_mb: Count = 2048
     regions: Count = 256
+    megapixels: Positive = 64.0
+
+
+class ImageSettings(_Table):
+    size: tuple[Side, Side] | None = None
+    layout: Literal["NCHW", "NHWC"] | None = None
+    channels: Literal["rgb", "bgr", "gray"] | None = None
+    resize: Resize | None = None
+    crop_fraction: Annotated[Fraction, Field(ge=0.1)] = 1.0
+    pad_value: Annotated[int, Field(strict=True, ge=0, le=255)] = 0
+    filter: Literal["nearest", "bilinear", "bicubic"] | None = None
+    normalize: Literal["none", "unit", "kneron", "tensorflow", "imagenet"] | None = None
+    mean: PerChannel = ()
+    std: PerChannel = ()
+    on_dongle: StrictBool = True
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.normalize and (self.mean or self.std):
+            raise ValueError("give normalize, or mean and std")
+        if any(std < 1 for std in self.std) or any(0 < mean < 1 for mean in self.mean):
+            raise ValueError("mean and std count in pixels from 0 to 255; multiply these by 255")
+        if self.crop_fraction < 1 and self.resize is not Resize.CROP:
+            raise ValueError('crop_fraction needs resize = "crop"')
+        return self
+
+
+class DetectSettings(_Table):
+    head: Head
+    anchors: tuple[tuple[Positive, ...], ...] | None = None
+    sigmoid: StrictBool | None = None
+    score_threshold: Fraction = Thresholds().score
+    iou_threshold: Fraction = Thresholds().iou
+    max_detections: Annotated[Count, Field(le=MAX_DETECTIONS)] = Thresholds().most
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.anchors and self.head not in (Head.V3, Head.V5):
+            raise ValueError(f"a {self.head} has no anchors; leave them out")
+        if any(not sizes or len(sizes) % 2 for sizes in self.anchors or ()):
+            raise ValueError("each list of anchors needs a width and a height for each anchor")
+        return self
 
 
 class ModelSettings(_Table):
@@ -89,6 +140,10 @@ class ModelSettings(_Table):
     usb_port_ids: tuple[Count, ...] = ()
     split_batches: StrictBool | None = None
     dynamic_batching: StrictBool | None = None
+    labels: FilePath | None = None
+    softmax: StrictBool = False
+    image: ImageSettings | None = None
+    detect: DetectSettings | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -241,10 +241,15 @@ def test_bytes_that_are_no_message_are_an_invalid_argument(channel, method):
     assert caught.value.code() is grpc.StatusCode.INVALID_ARGUMENT
 
 
-def test_an_extension_that_is_not_built_is_refused_and_not_ignored(client):
+def test_classification_gives_the_highest_values_of_each_row_as_triton_does(client):
+    x = np.zeros((2, 1, 4, 4), np.float32)
+    x[0, 0, 1, 1], x[0, 0, 0, 2], x[1] = 9, 4, -1
     wanted = [triton.InferRequestedOutput("y", class_count=3)]
-    with pytest.raises(InferenceServerException, match="classification is not supported"):
-        client.infer("m", inputs(x=frames(0)), outputs=wanted)
+    assert client.infer("m", inputs(x=x), outputs=wanted).as_numpy("y").tolist() == [
+        [b"18.000000:5", b"8.000000:2", b"0.000000:0"],
+        [b"-2.000000:0", b"-2.000000:1", b"-2.000000:2"],
+    ]
+    assert "classification" in client.get_server_metadata().extensions
 
 
 def test_a_stream_is_pipelined_and_outlives_a_failed_request(client):

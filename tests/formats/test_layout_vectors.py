@@ -35,7 +35,9 @@ def codec_for(chip, node):
 
 def decoded(chip, node, raw):
     values = np.full(node["shape"], np.nan, np.float32)
-    NpuTensor(codec_for(chip, node), raw).decode_into(values)
+    tensor = NpuTensor(codec_for(chip, node), raw)
+    tensor.decode_into(values)
+    assert np.array_equal(np.divide(*tensor.stored(), dtype=np.float32), values)
     return values
 
 

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from npumux.core.pictures import Box
 from npumux.core.tensors import FixedPoint
 from npumux.engines.kneron import messages, results
 from npumux.engines.kneron.dongle import receive_buffer
 from npumux.engines.kneron.engine import KneronEngine
+from npumux.engines.kneron.images import Shipment
 from npumux.engines.kneron.pipeline import Payload, Pipeline
 from npumux.engines.kneron.queues import Queues, plan_queues
 from npumux.engines.kneron.runner import Runner
@@ -50,6 +52,7 @@ class VendorCalls:
         self.firmware, self.monkeypatch = firmware, monkeypatch
         self.connector = replay.connector(firmware)
         self.dongle = self.nef = self.queues = self.result = None
+        self.image_jobs = {}
         self.buffer = receive_buffer(64 * 1024)
 
     def kp_connect_devices(self, done, port_ids):
@@ -76,7 +79,7 @@ class VendorCalls:
             self.note_nef(read_reported(self.chip.name, *holding), done)
 
     def kp_store_ddr_manage_attr(self, done, input_count, input_size, result_count, **others):
-        self.queues = Queues(input_count, input_size, result_count, 10240)
+        self.queues = input_count, input_size, result_count
 
     def kp_load_model(self, done, nef):
         self.ask_and_reboot_as_recorded()
@@ -120,17 +123,32 @@ class VendorCalls:
             assert expected.any()
             np.testing.assert_array_equal(found, expected)
 
-    def kp_generic_image_inference_send(self, done, **job):
-        """The driver makes no image headers, so only its framing of the recorded ones counts."""
-        while self.script:
-            header, payload = self.script[0]["data"], self.script[1]["data"]
-            self.dongle.send(header)
-            packet_bytes = self.dongle.link.packet_bytes
-            self.dongle.send(messages.disarm(self.chip, packet_bytes, roomy(payload), len(payload)))
+    def kp_generic_image_inference_send(self, done, model_id, inference_number, images):
+        """The vendor sends jobs ahead and gives one several crops, so no exchange fits."""
+        payloads = []
+        for image in images:
+            data = transcripts.part_bytes(image["data"])
+            keys = "width", "height", "resize", "padding", "format", "normalize"
+            crops = tuple(messages.Crop(*crop) for crop in image["crops"])
+            job = messages.ImageJob(*(image[key] for key in keys), crops)
+            payloads.append(Payload(roomy(data), len(data), image=job))
+        self.image_jobs[inference_number] = payloads[0].image
+        if self.script:  # the library refuses some jobs itself
+            Pipeline(self.dongle).send(inference_number, model_id, payloads)
 
     def kp_generic_image_inference_receive(self, done, model_id):
+        if done["rc"] < 0:  # a timeout
+            return
         self.result = self.dongle.receive_result(self.buffer, 1)
         self.kp_generic_data_inference_receive(done, model_id)
+        if not done["rc"]:
+            job = self.image_jobs[done["inference_number"]]
+            fit = Shipment(job, "", Box(0, 0, job.width, job.height)).fit_in(self.result)
+            width, height, new_width, new_height, top, _, left, *_, x, y, _, _ = done[
+                "pre_proc_info"
+            ][0]
+            assert fit.source == (x, y, x + width, y + height)
+            assert fit.target == (left, top, left + new_width, top + new_height)
 
     def note_nef(self, nef, done):
         assert nef.checksum == done["crc"]
@@ -147,7 +165,9 @@ class VendorCalls:
         memory, needs = self.dongle.memory(), Runner(self.chip, self.nef).needs
         # For several inputs we take more buffers than the vendor does, so that jobs overlap.
         self.recorded.queue_sizes_are_free = needs.inputs > 1 and not self.queues
-        self.dongle.make_queues(memory, self.queues or plan_queues(self.chip, memory, needs))
+        planned = plan_queues(self.chip, memory, needs)
+        chosen = self.queues and Queues(*self.queues, planned.result_bytes)
+        self.dongle.make_queues(memory, chosen or planned)
 
 
 @pytest.mark.parametrize(
@@ -157,6 +177,8 @@ class VendorCalls:
         "kl520_load_model",
         "kl520_flash_model",
         "kl520_data_inference",
+        "kl520_image_inference",
+        "kl520_errors",
         "kl520_packet_boundary",
         "kl720_load_model",
         "kl720_inference",

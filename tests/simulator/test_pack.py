@@ -13,6 +13,7 @@ from npumux.formats.nef.packed import read_graph
 from npumux.simulator.graph import open_session
 from npumux.simulator.pack import pack, read_samples
 from tests.simulator.host import Host, word, words
+from tests.support import models
 from tests.support.files import DATA
 
 CHIPS = ["kl520", "kl720", "kl630", "kl730"]
@@ -116,12 +117,28 @@ def test_a_later_version_or_a_damaged_graph_is_refused():
         read_graph(image[:-30] + b"?" + image[-29:])
 
 
-def test_an_image_job_on_a_packed_model_fails_visibly(tmp_path):
-    nef = pack(classifier(tmp_path, (3, 4, 4)), "kl720", np.ones((1, 3, 4, 4)))
-    host = Host.of("kl720").prepare(nef)
-    host.send(words(0x11FF22AA, 172, 10, 0, 1, 0, 1, 1, 4, 4, 1, 1, 0x60, 1).ljust(140, b"\0"))
-    host.send(bytes(32))
-    assert word(host.read(), 12) == 202
+@pytest.mark.parametrize(
+    ("pixel_format", "two_pixels", "normalization", "stored"),
+    [
+        (0x0D, "ff400000 ff400000", 1, [127, -64, -128]),
+        (0x0D, "ff400000 ff400000", 3, [127, 32, 0]),
+        (0x0D, "ff400000 ff400000", 7, [63, -32, -64]),
+        (0x60, "00f8 00f8", 1, [127, -128, -128]),
+        (0x20, "90 90", 1, [16, 16, 16]),
+        (0x2F, "29 f0 29 6e", 1, [-128, -128, 127]),
+        (0x30, "6e 29 f0 29", 1, [-128, -128, 127]),
+    ],
+)
+def test_an_image_job_on_a_packed_model_converts_and_normalises_its_pixels(
+    tmp_path, pixel_format, two_pixels, normalization, stored
+):
+    graph = models.identity(tmp_path / "m.onnx", shape=(1, 3, 1, 2))
+    host = Host.of("kl720").prepare(pack(graph, "kl720", np.full((1, 3, 1, 2), 127)))
+    pixels = bytes.fromhex(two_pixels)
+    header = 0x11FF22AA, 140 + len(pixels), 10, 0, 1, 0, 1, 1, 2, 1, 1, 1
+    host.send(words(*header, pixel_format, normalization).ljust(140, b"\0"))
+    host.send(pixels)
+    assert np.frombuffer(host.read(), np.int8)[2592::16][:3].tolist() == stored
 
 
 @pytest.mark.parametrize(

@@ -17,16 +17,21 @@ from npumux_client._errors import (
 )
 from npumux_client._inference import Result
 from npumux_client._lane import Lane, Slot
+from npumux_client._pictures import Answer, Box, Detection, Prediction
 
 __all__ = [
     "Aborted",
+    "Answer",
     "AsyncClient",
+    "Box",
     "Client",
     "ClientError",
     "DeadlineExceeded",
+    "Detection",
     "InvalidArgument",
     "Lane",
     "NotFound",
+    "Prediction",
     "ResourceExhausted",
     "Result",
     "Slot",

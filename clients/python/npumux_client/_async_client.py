@@ -1,22 +1,42 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Sequence,
+)
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 import grpc
 
-from npumux_client import _calls, _lane_calls
+from npumux_client import _calls, _lane_calls, _streams
 from npumux_client._errors import ClientError, Unavailable, silence, translating_errors
 from npumux_client._inference import InferOptions, Inputs, Result, request_header, set_timeout
 from npumux_client._lane_calls import Conveyor, succeeded
 from npumux_client._lane_connection import Connection, Parcel
 from npumux_client._lanes import Lanes
+from npumux_client._pictures import (
+    Answer,
+    Detection,
+    Picture,
+    Prediction,
+    check_top,
+    detections,
+    picture_request,
+    predictions,
+)
 from npumux_client._pipeline import DEFAULT_IN_FLIGHT, Pipeline
 from npumux_client.messages import pool_pb2
 from npumux_client.messages.inference_pb2 import ModelInferRequest
 
+F = TypeVar("F")
 T = TypeVar("T")
 
 
@@ -93,6 +113,48 @@ class AsyncClient:
         source = aiter(inputs) if isinstance(inputs, AsyncIterable) else _as_async(inputs)
         return self._infer_many(pipeline, source)
 
+    async def classify(
+        self, model: str, picture: Picture, *, top: int = 5, **options: Unpack[InferOptions]
+    ) -> Answer[Prediction]:
+        inputs, options = picture_request(picture, {**options, "classification": check_top(top)})
+        return predictions(await self.infer(model, inputs, **options))[0]
+
+    async def classify_regions(
+        self,
+        model: str,
+        picture: Picture,
+        regions: Sequence[Sequence[float]],
+        *,
+        top: int = 5,
+        **options: Unpack[InferOptions],
+    ) -> list[Answer[Prediction]]:
+        options["classification"] = check_top(top)
+        inputs, options = picture_request(picture, options, regions)
+        return predictions(await self.infer(model, inputs, **options)) if len(regions) else []
+
+    async def detect(
+        self, model: str, picture: Picture, **options: Unpack[InferOptions]
+    ) -> Answer[Detection]:
+        inputs, options = picture_request(picture, {**options, "detect": True})
+        return detections(await self.infer(model, inputs, **options))
+
+    def stream(
+        self,
+        model: str,
+        frames: Iterable[F] | AsyncIterable[F],
+        ask: Callable[..., Awaitable[T]],
+        *,
+        newest_only: bool = False,
+        in_flight: int | None = None,
+        reconnect_s: float = 60.0,
+        **options: Any,
+    ) -> AsyncGenerator[tuple[F, T], None]:
+        """As `Client.stream`. `frames` is read on the event loop, so it must not block."""
+        window = _streams.Window[F, T](model, in_flight, newest_only, reconnect_s)
+        source = aiter(frames) if isinstance(frames, AsyncIterable) else _as_async(frames)
+        list_models = partial(self._call, _calls.models(), _streams.RECOUNT_TIMEOUT_S)
+        return _streams.stream_async(window, source, partial(ask, model, **options), list_models)
+
     async def ready(self, model: str | None = None) -> bool:
         try:
             return await self._call(_calls.ready(model))
@@ -104,6 +166,9 @@ class AsyncClient:
 
     async def models(self) -> list[pool_pb2.Model]:
         return await self._call(_calls.models())
+
+    async def activity(self) -> pool_pb2.GetActivityResponse:
+        return await self._call(_calls.activity())
 
     async def model_info(
         self,

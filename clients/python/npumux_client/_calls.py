@@ -88,6 +88,11 @@ def models() -> Call[list[pool_pb2.Model]]:
     )
 
 
+def activity() -> Call[pool_pb2.GetActivityResponse]:
+    request = pool_pb2.GetActivityRequest()
+    return _call(_POOL + "GetActivity", request, pool_pb2.GetActivityResponse.FromString)
+
+
 def model_info(
     model: str, version: str | None, engine_id: int | None, usb_port_id: int | None, format: str
 ) -> Call[dict[str, Any]]:

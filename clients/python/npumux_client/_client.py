@@ -3,14 +3,14 @@
 import queue
 import sys
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 import grpc
 
-from npumux_client import _calls, _lane_calls
+from npumux_client import _calls, _lane_calls, _streams
 from npumux_client._errors import (
     ClientError,
     InvalidArgument,
@@ -23,11 +23,22 @@ from npumux_client._lane import Lane
 from npumux_client._lane_calls import Conveyor, succeeded
 from npumux_client._lane_connection import Parcel
 from npumux_client._lanes import Lanes
+from npumux_client._pictures import (
+    Answer,
+    Detection,
+    Picture,
+    Prediction,
+    check_top,
+    detections,
+    picture_request,
+    predictions,
+)
 from npumux_client._pipeline import DEFAULT_IN_FLIGHT, GRACE_S, Pipeline
 from npumux_client.lane_wire import MOST_SLOTS
 from npumux_client.messages import pool_pb2
 from npumux_client.messages.inference_pb2 import ModelInferRequest
 
+F = TypeVar("F")
 T = TypeVar("T")
 
 
@@ -115,6 +126,55 @@ class Client:
         pipeline = Pipeline(header, timeout_s, in_flight, return_errors)
         return self._infer_many(pipeline, iter(inputs))
 
+    def classify(
+        self, model: str, picture: Picture, *, top: int = 5, **options: Unpack[InferOptions]
+    ) -> Answer[Prediction]:
+        """The picture's likeliest classes, the best first."""
+        inputs, options = picture_request(picture, {**options, "classification": check_top(top)})
+        return predictions(self.infer(model, inputs, **options))[0]
+
+    def classify_regions(
+        self,
+        model: str,
+        picture: Picture,
+        regions: Sequence[Sequence[float]],
+        *,
+        top: int = 5,
+        **options: Unpack[InferOptions],
+    ) -> list[Answer[Prediction]]:
+        """The same for each box of left, top, right and bottom. The picture is sent once."""
+        options["classification"] = check_top(top)
+        inputs, options = picture_request(picture, options, regions)
+        return predictions(self.infer(model, inputs, **options)) if len(regions) else []
+
+    def detect(
+        self, model: str, picture: Picture, **options: Unpack[InferOptions]
+    ) -> Answer[Detection]:
+        """What is in the picture and where, the surest first."""
+        inputs, options = picture_request(picture, {**options, "detect": True})
+        return detections(self.infer(model, inputs, **options))
+
+    def stream(
+        self,
+        model: str,
+        frames: Iterable[F],
+        ask: Callable[..., T],
+        *,
+        newest_only: bool = False,
+        in_flight: int | None = None,
+        reconnect_s: float = 60.0,
+        **options: Any,
+    ) -> Generator[tuple[F, T], None, None]:
+        """Yield each frame with `ask(model, frame, **options)`, such as `client.detect` gives.
+
+        Enough calls run at once to keep the model's engines busy. One that finds the daemon
+        unavailable is made again, for up to `reconnect_s`. With `newest_only`, frames and answers
+        that a newer one has overtaken are skipped. Frames are not copied, so each must be new.
+        """
+        window = _streams.Window[F, T](model, in_flight, newest_only, reconnect_s)
+        list_models = partial(self._call, _calls.models(), _streams.RECOUNT_TIMEOUT_S)
+        return _streams.stream(window, iter(frames), partial(ask, model, **options), list_models)
+
     def lane(
         self,
         model: str,
@@ -154,6 +214,10 @@ class Client:
     def models(self) -> list[pool_pb2.Model]:
         """Every served model, and those that could not be loaded."""
         return self._call(_calls.models())
+
+    def activity(self) -> pool_pb2.GetActivityResponse:
+        """The engines and models, with running totals by model and by client, and recent faults."""
+        return self._call(_calls.activity())
 
     def model_info(
         self,

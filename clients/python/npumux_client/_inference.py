@@ -11,7 +11,7 @@ from npumux_client._errors import InvalidArgument
 from npumux_client.messages.inference_pb2 import ModelInferRequest, ModelInferResponse
 from npumux_client.tensors import Array
 
-Inputs: TypeAlias = Array | Mapping[str, Array]
+Inputs: TypeAlias = Array | bytes | Mapping[str, Array]  # bytes are a JPEG or PNG
 
 
 class InferOptions(TypedDict, total=False):
@@ -28,6 +28,12 @@ class InferOptions(TypedDict, total=False):
     input_encoding: Literal["real", "quantized", "packed"] | None  # the last two need the CRC
     output_encoding: Literal["real", "quantized"] | None
     artifact_crc: int | None  # run only on this NEF
+    pixel_format: str | None  # the input is frames of N x H x W x C, such as "rgb" or "yuyv"
+    classification: int | None  # give each output's highest values as text, so many for each row
+    detect: bool | None  # give boxes in place of the outputs; the rest are as the model is set up
+    score_threshold: float | None
+    iou_threshold: float | None
+    max_detections: int | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +64,10 @@ def request_header(model: str, client_id: str, options: InferOptions) -> ModelIn
                 _set_option(header, name, value)
         except (TypeError, ValueError) as error:
             raise InvalidArgument(f"{name} cannot be {value!r}: {error}") from None
+    if "classification" in header.parameters:
+        for output in header.outputs or [header.outputs.add()]:  # no name means the first
+            output.parameters["classification"].CopyFrom(header.parameters["classification"])
+        del header.parameters["classification"]
     return header
 
 
@@ -70,9 +80,13 @@ def _set_option(header: ModelInferRequest, name: str, value: Any) -> None:
                 header.outputs.add(name=output)
         case "engine_id" | "usb_port_id" | "priority" | "artifact_crc":
             header.parameters[name].uint64_param = value
-        case "stream_id" | "input_encoding" | "output_encoding":
+        case "classification" | "max_detections":
+            header.parameters[name].uint64_param = value
+        case "stream_id" | "input_encoding" | "output_encoding" | "pixel_format":
             header.parameters[name].string_param = str(value)
-        case "latest_only":
+        case "score_threshold" | "iou_threshold":
+            header.parameters[name].double_param = value
+        case "latest_only" | "detect":
             header.parameters[name].bool_param = bool(value)
 
 
@@ -95,7 +109,8 @@ def add_inputs(request: ModelInferRequest, inputs: Inputs) -> dict[str, Array]:
     # The daemon takes an input without a name for the model's only one.
     for name, value in (inputs if isinstance(inputs, Mapping) else {"": inputs}).items():
         try:
-            array = arrays[name] = np.asarray(value)
+            is_file = isinstance(value, bytes)  # whose last bytes numpy would drop if they are zero
+            array = arrays[name] = np.array([value], object) if is_file else np.asarray(value)
             datatype = tensors.datatype_of(array.dtype)
         except ValueError as error:
             raise _cannot_send(name, error) from error

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
 from grpc import StatusCode
 
@@ -14,12 +15,12 @@ from npumux.api.status import Status, status_of
 from npumux.core.errors import Cancelled, NpumuxError
 from npumux.core.job import Request
 from npumux.core.model import Model
-from npumux.core.tensors import Array
 from npumux.scheduler.switchboard import too_late_error
 from npumux_client.messages.inference_pb2 import ModelInferResponse
 from npumux_client.tensors import to_buffer
 
 # Strings and typed contents are read one element at a time, so large ones go to a thread.
+# So does every JPEG or PNG, whose header alone can be slow to inflate.
 INLINE_DECODE_BYTES = 1 << 16
 # gRPC cancels a call by the client's clock, a moment before the deadline passes on ours.
 DEADLINE_SLACK_S = 0.02
@@ -34,6 +35,7 @@ class Call:
     _request: Request | None = None
     _regions: Sequence[Region | None] = ()  # for each output
     _error: Exception | None = None
+    _early_answer: tuple[bytes, list[memoryview]] | None = None  # made on the engine's thread
     _closed = False
 
     def __init__(self, backstage: Backstage, on_done: Callable[["Call"], object]) -> None:
@@ -54,9 +56,10 @@ class Call:
                 regions = backstage.regions
                 self._regions = [each.span and regions.holding(each.span) for each in plan.outputs]
                 sources = gather_contents(plan.inputs, message, contents, regions)
-            if plan.is_slow_to_read and len(data) + plan.shared_bytes > INLINE_DECODE_BYTES:
+            size_bytes = len(data) + plan.shared_bytes
+            if plan.is_slow_to_read and (plan.pictures or size_bytes > INLINE_DECODE_BYTES):
                 return self._start_slowly(sources, caller)
-            self._submit(read_inputs(plan.inputs, sources), caller)
+            self._submit(self._read(sources, caller))
         except Exception as error:
             self._fail(error)
         return None
@@ -67,8 +70,7 @@ class Call:
         error = request.error if request else self._error
         if request and error is None:
             try:
-                response, arrays = self._plan.answer(request)
-                contents = list(map(to_buffer, arrays))
+                response, contents = self._early_answer or self._answer(request)
                 if self._regions:
                     self._write_shared_outputs(contents)
             except Exception as failure:
@@ -94,12 +96,14 @@ class Call:
 
     async def _start_slowly(self, sources: Sequence[Source], caller: Caller) -> None:
         try:
-            self._submit(await asyncio.to_thread(read_inputs, self._plan.inputs, sources), caller)
+            self._submit(await asyncio.to_thread(self._read, sources, caller))
         except Exception as error:
             self._fail(error)
 
-    def _submit(self, inputs: list[Array], caller: Caller) -> None:
-        request = self._plan.request(inputs, caller, self._on_outcome)
+    def _read(self, sources: Sequence[Source], caller: Caller) -> Request:
+        return self._plan.request(read_inputs(self._plan.inputs, sources), caller, self._on_outcome)
+
+    def _submit(self, request: Request) -> None:
         self._backstage.submit(request)
         self._request = request
 
@@ -109,7 +113,14 @@ class Call:
 
     def _on_outcome(self, request: Request) -> None:
         if not self._closed:
+            if self._plan.is_slow_to_answer and not request.error:
+                with suppress(Exception):  # `reply` meets it again, and reports it
+                    self._early_answer = self._answer(request)
             self._backstage.loop.call_soon_threadsafe(self._on_done, self)
+
+    def _answer(self, request: Request) -> tuple[bytes, list[memoryview]]:
+        response, arrays = self._plan.answer(request)
+        return response, list(map(to_buffer, arrays))
 
     def _write_shared_outputs(self, contents: list[memoryview]) -> None:
         for index, region in enumerate(self._regions):

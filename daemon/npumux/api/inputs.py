@@ -62,6 +62,7 @@ class Input(NamedTuple):
 class Output(NamedTuple):
     position: int  # among the model's outputs
     span: Span | None = None  # if it goes to shared memory
+    classes: int = 0  # how many of its highest values to give as text, in its place
 
 
 def parse(data: bytes) -> tuple[ModelInferRequest, list[memoryview]]:
@@ -75,10 +76,15 @@ def check_inputs(
     message: ModelInferRequest, model: Model, specs: Sequence[TensorSpec]
 ) -> list[Input]:
     """In the model's order. `specs` are the model's inputs in the request's encoding."""
-    inputs = [
-        _check(spec, message.inputs[position], position)
-        for spec, position in zip(specs, _positions(message, model), strict=True)
-    ]
+    try:
+        inputs = [
+            check_input(spec, message.inputs[position], position)
+            for spec, position in zip(specs, _positions(message, model), strict=True)
+        ]
+    except InvalidRequest as error:
+        if model.vision.preparation and any(x.datatype == "UINT8" for x in message.inputs):
+            raise InvalidRequest(f"{error}; to send a picture, give its pixel_format") from None
+        raise
     if model.batching is not Batching.WHOLE:
         _check_batch(model, inputs)
     return inputs
@@ -90,6 +96,17 @@ def check_size(size_bytes: int, limits: Limits) -> None:
         raise OverLimit(
             f"the request takes {size_bytes} bytes, over the size limit of "
             f"{limits.message_mb * MB}; send less or raise limits.message_mb"
+        )
+
+
+def check_rows(rows: int, limits: Limits) -> None:
+    """For a request whose every row is a job."""
+    if not rows:
+        raise InvalidRequest("expected a batch of at least 1, got an empty one")
+    if rows > limits.batch:
+        raise OverLimit(
+            f"a batch of {rows} is over the limit of {limits.batch}; "
+            "send it in parts or raise limits.batch"
         )
 
 
@@ -120,19 +137,24 @@ def read_inputs(inputs: Sequence[Input], sources: Sequence[Source]) -> list[Arra
     return [each.read(sources[each.position]) for each in inputs]
 
 
-def chosen_outputs(message: ModelInferRequest, model: Model) -> list[Output]:
-    """Those that the client wants, in its order."""
-    names = [spec.name for spec in model.outputs]
+def chosen_outputs(
+    message: ModelInferRequest, model: Model, specs: Sequence[TensorSpec]
+) -> list[Output]:
+    """Those of `specs` that the client wants, in its order."""
+    names = [spec.name for spec in specs]
     chosen = {}
     for output in message.outputs:
-        if output.name not in names:
+        name = output.name or names[0]
+        if name not in names:
             raise InvalidRequest(
                 f"model {model.name!r} has no output {output.name[:100]!r}; "
                 f"expected {', '.join(names)}"
             )
-        parameters = Parameters(output.parameters)
-        parameters.refuse("classification", "leave it out")
-        chosen[output.name] = Output(names.index(output.name), read_span(parameters))
+        parameters, position = Parameters(output.parameters), names.index(name)
+        classes = parameters.number("classification") or 0
+        if classes and specs[position].dtype.hasobject:
+            raise InvalidRequest(f"output {name!r} is text; leave out classification")
+        chosen[name] = Output(position, read_span(parameters), classes)
     return list(chosen.values() or map(Output, range(len(names))))
 
 
@@ -147,7 +169,7 @@ def _positions(message: ModelInferRequest, model: Model) -> list[int]:
     return [names.index(name) for name in expected]
 
 
-def _check(spec: TensorSpec, tensor: Tensor, position: int) -> Input:
+def check_input(spec: TensorSpec, tensor: Tensor, position: int) -> Input:
     datatype = datatype_of(spec.dtype)
     if tensor.datatype != datatype:
         raise InvalidRequest(
@@ -196,5 +218,3 @@ def _check_batch(model: Model, inputs: Sequence[Input]) -> None:
     }
     if len(set(lengths.values())) > 1:
         raise InvalidRequest(f"expected the same batch size for every input, got {lengths}")
-    if by_rows and not inputs[0].shape[0]:
-        raise InvalidRequest("expected a batch of at least 1, got an empty one")

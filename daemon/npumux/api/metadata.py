@@ -11,7 +11,13 @@ from npumux.core.tensors import DYNAMIC, Shape, TensorSpec
 from npumux_client.messages import inference_pb2 as pb
 from npumux_client.tensors import datatype_of
 
-EXTENSIONS = ("model_configuration", "model_repository", "parameters", "statistics")
+EXTENSIONS = (
+    "classification",
+    "model_configuration",
+    "model_repository",
+    "parameters",
+    "statistics",
+)
 
 
 class MetadataService:

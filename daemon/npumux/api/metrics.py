@@ -21,11 +21,13 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from npumux.api.traffic import Tally, column_for
 from npumux.core.errors import Fault
 from npumux.core.job import Request
 from npumux.core.model import Model, Role
 from npumux.scheduler.lifecycle import State
 from npumux.scheduler.pool import Pool
+from npumux_client.messages.pool_pb2 import Traffic
 
 BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
@@ -56,6 +58,7 @@ class Metrics(Collector):
 
     def __init__(self, pool: Pool) -> None:
         self.totals: defaultdict[tuple[str, str], Totals] = defaultdict(Totals)
+        self._by_model, self._by_client = Tally(), Tally()
         self._lock = Lock()
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -67,13 +70,20 @@ class Metrics(Collector):
             totals = self.totals[(model.name, model.version) if model else ("", "")]
             totals.outcomes[code.name.lower()] += 1
             totals.failed_s += time.monotonic() - request.accepted_at if request else 0.0
+            if model:
+                self._by_model.count(model.name, column_for(None))
+            if request:
+                self._by_client.count(request.terms.client_id, column_for(None))
 
     def count_answer(self, request: Request) -> None:
         model, started_at = request.model, request.started_at
         assert started_at is not None
         assert request.settled_at is not None
         queue_s, compute_s = started_at - request.accepted_at, request.settled_at - started_at
+        column = column_for(queue_s + compute_s)
         with self._lock:
+            self._by_model.count(model.name, column)
+            self._by_client.count(request.terms.client_id, column)
             totals = self.totals[model.name, model.version]
             totals.succeeded += 1
             totals.rows += request.rows
@@ -86,6 +96,11 @@ class Metrics(Collector):
             if model.has_spare:
                 roles = (job.variant.role for job in request.jobs if job.variant)
                 totals.spare_jobs.update(role for role in roles if role is not Role.PRIMARY)
+
+    def traffic(self) -> tuple[list[Traffic], list[Traffic]]:
+        """By model and by client."""
+        with self._lock:
+            return self._by_model.messages(), self._by_client.messages()
 
     def collect(self) -> Iterator[Metric]:
         requests = _counter("requests", "Inference requests.", "model", "outcome")

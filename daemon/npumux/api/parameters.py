@@ -1,6 +1,7 @@
 """Reads the parameters of a request, or of one of its tensors."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from npumux.core.errors import InvalidRequest
 from npumux_client.messages.inference_pb2 import InferParameter
@@ -14,11 +15,6 @@ class Parameters:
     def __init__(self, parameters: Mapping[str, InferParameter]) -> None:
         self._parameters = parameters
 
-    def refuse(self, key: str, cure: str) -> None:
-        """For one that would change what the tensors mean, and so cannot be ignored."""
-        if key in self._parameters:
-            raise InvalidRequest(f"the parameter {key} is not supported; {cure}")
-
     def number(self, key: str) -> int | None:
         value = self._value(key, None)
         if isinstance(value, str) and value.isdecimal() and len(value) <= 20:
@@ -26,6 +22,13 @@ class Parameters:
         if value is None or (type(value) is int and value >= 0):
             return value
         raise _expected("a whole number from 0", key, value)
+
+    def fraction(self, key: str, default: float) -> float:
+        value = self._value(key, default)
+        with suppress(ValueError):
+            if 0 <= (number := float(str(value))) <= 1:
+                return number
+        raise _expected("a number from 0 to 1", key, value)
 
     def name(self, key: str) -> str:
         value = self._value(key, "")

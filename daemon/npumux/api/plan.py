@@ -10,20 +10,24 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from npumux.api.encodings import read_encodings
-from npumux.api.inputs import check_inputs, check_size, chosen_outputs
+from npumux.api.inputs import Output, check_inputs, check_rows, check_size, chosen_outputs
 from npumux.api.parameters import Parameters
+from npumux.api.pictures import DETECTION_OUTPUTS, check_pictures, labels_of, read_thresholds
 from npumux.config import ClientSettings, Config
-from npumux.core.errors import OverLimit
+from npumux.core.errors import InvalidRequest, OverLimit
 from npumux.core.job import Request, Terms
 from npumux.core.model import Batching, Model, Role
-from npumux.core.tensors import Array, FixedPoint
+from npumux.core.tensors import Array, Encoding, FixedPoint
 from npumux.scheduler.pool import Pool
+from npumux.vision.classes import top_classes
+from npumux.vision.request import VisionRequest
 from npumux_client.messages.inference_pb2 import ModelInferRequest, ModelInferResponse
 from npumux_client.tensors import datatype_of
 
 MOST_PLANS = 512
 MOST_RESPONSES = 32  # for each plan: one for each engine that answers
 LARGEST_KEPT_BYTES = 4096
+MOST_CLASSES = 1 << 16  # in one output of a reply
 
 _UNLISTED_CLIENT = ClientSettings()
 
@@ -41,12 +45,10 @@ class Plan:
     ) -> None:
         """Raises unless the description fits the model."""
         parameters = Parameters(message.parameters)
-        parameters.refuse("pixel_format", "send plain tensors")
         encodings = read_encodings(parameters, model)
         self.model = model
         self._pool = pool
         self._client_id = parameters.name("client_id")
-        self._most_rows = config.limits.batch
         pin = parameters.number("engine_id") or 0, parameters.number("usb_port_id")
         self._pin = None if pin == (0, None) else pin
         timeout_s = (parameters.number("timeout") or math.inf) / 1e6
@@ -62,13 +64,31 @@ class Plan:
             encodings.output_dtypes,
         )
         self.output_dtypes = encodings.output_dtypes
-        self.outputs = chosen_outputs(message, model)
-        self.inputs = check_inputs(message, model, encodings.inputs)
+        self.pictures = pictures = check_pictures(message, parameters, model, config.limits)
+        self._thresholds = thresholds = read_thresholds(parameters, model)
+        self._output_specs = specs = DETECTION_OUTPUTS if thresholds else model.outputs
+        self.outputs = chosen_outputs(message, model, specs)
+        self.inputs = (
+            pictures.inputs if pictures else check_inputs(message, model, encodings.inputs)
+        )
+        self._is_vision = bool(pictures or thresholds)
+        self._has_batch_axis = bool(pictures) or model.batching is not Batching.WHOLE
+        classes = sum(output.classes for output in self.outputs)
+        self.is_slow_to_answer = bool(thresholds or classes)
+        self.fills_a_batch = model.batching is Batching.ROWS and not (self._is_vision or classes)
+        self._is_by_rows = self._is_vision or model.batching is Batching.ROWS
+        self._limits = config.limits
+        if (pictures and encodings.input_encoding is not Encoding.REAL) or (
+            self.is_slow_to_answer and encodings.output_dtypes
+        ):
+            raise InvalidRequest("pictures, classes and boxes have no encoding; leave that out")
         self.has_typed_contents = any(tensor.contents.ListFields() for tensor in message.inputs)
         self.is_slow_to_read = self.has_typed_contents or any(
             each.size_bytes is None for each in self.inputs
         )
-        self.gives_strings = any(model.outputs[at].dtype.hasobject for at, _ in self.outputs)
+        self.gives_strings = any(
+            y.classes or specs[y.position].dtype.hasobject for y in self.outputs
+        )
         self.shared_bytes = sum(each.span.size_bytes for each in self.inputs if each.span)
         check_size(self.shared_bytes, config.limits)
         self.uses_regions = any(x.span for x in self.inputs) or any(y.span for y in self.outputs)
@@ -81,24 +101,27 @@ class Plan:
         on_outcome: Callable[[Request], None],
         batch: Sequence[Array] = (),
     ) -> Request:
-        model = self.model
-        if model.batching is Batching.ROWS and len(inputs[0]) > self._most_rows:
-            raise OverLimit(
-                f"a batch of {len(inputs[0])} is over the limit of {self._most_rows}; "
-                "send it in parts or raise limits.batch"
-            )
+        if self._is_by_rows:
+            check_rows(len(inputs[-1]), self._limits)
         terms = Terms(
             self._client_id or caller.peer,
             min(time.monotonic() + self._timeout_s, caller.deadline),
             self._pool.resolve(*self._pin) if self._pin else 0,
             *self._other_terms,
         )
-        return Request(model, inputs, terms, on_outcome, batch)
+        if not self._is_vision:
+            return Request(self.model, inputs, terms, on_outcome, batch)
+        pictures = self.pictures.read(inputs) if self.pictures else None
+        return VisionRequest(self.model, inputs, terms, on_outcome, pictures, self._thresholds)
 
     def answer(self, request: Request) -> tuple[bytes, list[Array]]:
         """The serialised response, which has no id and no contents, and its outputs."""
         every_output = request.outputs()
+        if self._thresholds:
+            every_output = [*every_output, labels_of(every_output[2], self.model)]
         arrays = [every_output[output.position] for output in self.outputs]
+        if self.is_slow_to_answer:
+            arrays = list(map(self._classified, arrays, self.outputs))
         if len(request.jobs) > 1:
             return self._describe(request, arrays), arrays
         job = request.jobs[0]
@@ -109,11 +132,19 @@ class Plan:
             response = self._responses[key] = self._describe(request, arrays)
         return response, arrays
 
+    def _classified(self, array: Array, output: Output) -> Array:
+        if not output.classes:
+            return array
+        has_batch_axis = array.ndim > 1 and self._has_batch_axis
+        if min(array.size, output.classes * (len(array) if has_batch_axis else 1)) > MOST_CLASSES:
+            raise OverLimit(f"the answer would list over {MOST_CLASSES} classes; ask for fewer")
+        return top_classes(array, output.classes, self.model.vision, has_batch_axis=has_batch_axis)
+
     def _describe(self, request: Request, arrays: Sequence[Array]) -> bytes:
         model = self.model
         response = ModelInferResponse(model_name=model.name, model_version=model.version)
-        for (position, _), array in zip(self.outputs, arrays, strict=True):
-            name, datatype = model.outputs[position].name, datatype_of(array.dtype)
+        for (position, *_), array in zip(self.outputs, arrays, strict=True):
+            name, datatype = self._output_specs[position].name, datatype_of(array.dtype)
             tensor = response.outputs.add(name=name, datatype=datatype, shape=array.shape)
             if request.scales:
                 _add_scales(tensor, request.scales[position], request, position)

@@ -1,12 +1,14 @@
 """npumux.v1.Pool: engines, models and events."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from dataclasses import asdict
 from functools import partial
 
 from google.protobuf.json_format import ParseDict
 
+from npumux.api import traffic
 from npumux.api.backstage import Backstage
 from npumux.formats.views.schema import tensor_summary
 from npumux.scheduler.status import EngineStatus, ModelStatus
@@ -17,6 +19,8 @@ class PoolService:
     def __init__(self, backstage: Backstage) -> None:
         self._pool = backstage.pool
         self._repository = backstage.repository
+        self._metrics = backstage.metrics
+        self._started, self._started_at = time.time(), time.monotonic()
 
     async def list_engines(self, request: pb.ListEnginesRequest) -> pb.ListEnginesResponse:
         return pb.ListEnginesResponse(engines=map(_engine, self._pool.engines()))
@@ -26,6 +30,19 @@ class PoolService:
         for name, reason in list(self._repository.unserved.items()):
             response.models.add(name=name, detail=reason)
         return response
+
+    async def get_activity(self, request: pb.GetActivityRequest) -> pb.GetActivityResponse:
+        by_model, by_client = self._metrics.traffic()
+        return pb.GetActivityResponse(
+            started=self._started,
+            uptime_seconds=time.monotonic() - self._started_at,
+            engines=map(_engine, self._pool.engines()),
+            models=(await self.list_models(pb.ListModelsRequest())).models,
+            bucket_seconds=traffic.BUCKETS_S,
+            by_model=by_model,
+            by_client=by_client,
+            faults=[pb.WatchEventsResponse(**asdict(e)) for e in self._pool.events.recent_faults()],
+        )
 
     async def drain_engine(self, request: pb.DrainEngineRequest) -> pb.DrainEngineResponse:
         await asyncio.to_thread(self._pool.drain, request.engine_id)
@@ -69,6 +86,7 @@ def _engine(status: EngineStatus) -> pb.Engine:
         jobs=status.jobs.total(),
         faults=status.faults.total(),
         last_success=status.last_success,
+        busy_seconds=status.busy_s,
     )
 
 
@@ -85,5 +103,8 @@ def _model(status: ModelStatus) -> pb.Model:
         detail=status.detail,
         engine_ids=status.engine_ids,
         targets=[variant.artifact.target for variant in model.variants],
+        waiting_jobs=status.waiting_jobs,
+        takes_pictures=model.vision.preparation is not None,
+        detector=model.vision.detection.head if model.vision.detection else "",
     )
     return ParseDict(tensors, message, ignore_unknown_fields=True)

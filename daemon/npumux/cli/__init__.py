@@ -6,11 +6,13 @@ import click
 
 from npumux.cli.bench import bench
 from npumux.cli.describe import info, inspect, op_attr
+from npumux.cli.doctor import doctor
 from npumux.cli.infer import infer
 from npumux.cli.pool import devices, drain, events, load, models, reset, unload
 from npumux.cli.serve import serve
 from npumux.cli.sim import sim
 from npumux.cli.terminal import plain
+from npumux.cli.top import top
 from npumux.core.errors import NpumuxError
 
 
@@ -27,7 +29,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(serve, sim),
+        *(serve, sim, top, doctor),
         *(devices, models, events, load, unload, drain, reset),
         *(infer, bench, info, inspect, op_attr),
     ],

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npumux.cli.terminal import shape_text
+from npumux.cli.terminal import engines_text, shape_text
 from npumux.core.tensors import Array
 from npumux_client import Result
 
@@ -31,21 +31,28 @@ def summary_lines(name: str, array: Array) -> Iterator[str]:
         yield f"  and {len(rows) - MAX_ROWS} more; -o or --json gives them all"
 
 
-def as_json(model: str, result: Result) -> str:
-    """On one line, since indenting would give every element a line of its own."""
-    outputs = {
-        name: {"dtype": str(array.dtype), "shape": array.shape, "data": _json_data(array)}
-        for name, array in result.outputs.items()
-    }
-    answer = {
+def heading(model: str, result: Result) -> str:
+    marks = ", simulated" * result.simulated + ", fallback" * result.fallback
+    return f"{model} version {result.model_version} ran on {engines_text(result.engine_ids)}{marks}"
+
+
+def origin(model: str, result: Result) -> dict[str, object]:
+    return {
         "model": model,
         "model_version": result.model_version,
         "engine_ids": result.engine_ids,
         "simulated": result.simulated,
         "fallback": result.fallback,
-        "outputs": outputs,
     }
-    return json.dumps(answer, default=_decoded)
+
+
+def as_json(model: str, result: Result, **more: object) -> str:
+    """On one line, since indenting would give every element a line of its own."""
+    outputs = {
+        name: {"dtype": str(array.dtype), "shape": array.shape, "data": _json_data(array)}
+        for name, array in result.outputs.items()
+    }
+    return json.dumps(origin(model, result) | more | {"outputs": outputs}, default=_decoded)
 
 
 def _json_data(array: Array) -> object:

@@ -9,7 +9,7 @@ import numpy as np
 from npumux.core.errors import BadSetup, InvalidRequest
 from npumux.core.tensors import Array
 from npumux_client import Client
-from npumux_client.messages.pool_pb2 import Tensor
+from npumux_client.messages.pool_pb2 import Model, Tensor
 
 _NUMBER_KINDS = "biuf"
 
@@ -42,15 +42,15 @@ def write(path: Path, arrays: Mapping[str, Array]) -> None:
         raise BadSetup(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def inputs_of(client: Client, model: str, version: str | None = None) -> Sequence[Tensor]:
-    """Empty if the model is not served. A request then goes as it is, and the daemon says why."""
+def served_as(client: Client, model: str, version: str | None = None) -> Model:
+    """Only a name if it is not served. A request then goes as it is, and the daemon says why."""
     versions = [
         served
         for served in client.models()
         if served.name == model and served.inputs and version in (None, served.version)
     ]
     newest = max(versions, key=lambda served: (len(served.version), served.version), default=None)
-    return newest.inputs if newest else ()
+    return newest or Model(name=model)
 
 
 def made_up(inputs: Sequence[Tensor]) -> dict[str, Array]:

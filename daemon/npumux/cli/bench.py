@@ -1,13 +1,11 @@
 """`npumux bench`: how fast a served model answers."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
 from npumux.cli.connection import connect, json_option, server_option
-from npumux.cli.terminal import plain, print_json, say
+from npumux.cli.terminal import print_json, progress_bar, say
 
 MODES = {
     "unary": "gRPC calls",
@@ -55,10 +53,10 @@ def bench(
     if not seconds > 0:
         raise click.BadParameter("it must be a number", param_hint="--seconds")
     with connect(server) as client:
-        tensors = arrays.inputs_of(client, model)
+        tensors = arrays.served_as(client, model).inputs
         inputs = arrays.fit(arrays.read(file), tensors) if file else arrays.made_up(tensors)
         sample = client.infer(model, inputs)  # so that a bad request fails before the load starts
-        with _progress(model) as on_progress:
+        with progress_bar(model) as on_progress:
             meter = loadgen.Meter(seconds, on_progress)
             loadgen.MODES[mode](loadgen.Workload(client, model, inputs, sample, concurrency), meter)
     figures = meter.figures()
@@ -71,22 +69,3 @@ def bench(
         f"{figures.infer_per_s:,.1f} requests/s; p50 {figures.p50_ms:.2f} ms, "
         f"p99 {figures.p99_ms:.2f} ms; {figures.requests:,} in {figures.seconds:.1f} s"
     )
-
-
-@contextmanager
-def _progress(model: str) -> Iterator[Callable[[float], None]]:
-    """Drawn only on a terminal, and by the load's own thread, so that it takes little from it."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-
-    console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    with Progress(
-        *columns,
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        disable=not console.is_terminal,
-    ) as progress:
-        task = progress.add_task(plain(model), total=1)
-        yield lambda share: progress.update(task, completed=share, refresh=True)

@@ -31,12 +31,12 @@ model_version_option = click.option(
 
 
 @contextmanager
-def connect(server: str) -> Iterator["Client"]:
+def connect(server: str, timeout_s: float = TIMEOUT_S) -> Iterator["Client"]:
     """A client whose errors end the command with one line."""
     from npumux_client import Client, ClientError
 
     try:
-        with Client(server, timeout_s=TIMEOUT_S) as client:
+        with Client(server, timeout_s=timeout_s) as client:
             yield client
     except ClientError as error:
         raise click.ClickException(plain(error)) from error

@@ -1,6 +1,7 @@
-"""`npumux infer`: run a model on arrays from a file."""
+"""`npumux infer`: run a model on pictures, or on arrays from a file."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -11,7 +12,8 @@ from npumux.cli.connection import (
     model_version_option,
     server_option,
 )
-from npumux.cli.terminal import engines_text, say
+from npumux.cli.terminal import say
+from npumux.core.errors import InvalidRequest
 
 
 @click.command()
@@ -24,6 +26,22 @@ from npumux.cli.terminal import engines_text, say
     metavar="OUT.npz",
     help="Save every output, by name.",
 )
+@click.option(
+    "--draw",
+    "drawn",
+    type=click.Path(path_type=Path),
+    metavar="OUT",
+    help="Save the picture with its boxes; for a folder, into this folder.",
+)
+@click.option(
+    "--top",
+    type=click.IntRange(1, 65536),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="Classes to show.",
+)
+@click.option("--threshold", type=click.FloatRange(0, 1), metavar="P", help="A box's least score.")
 @click.option("--engine-id", type=UINT32, metavar="N", help="Run only on this engine.")
 @click.option("--usb-port-id", type=UINT32, metavar="N", help="Run only on this port's dongle.")
 @model_version_option
@@ -33,31 +51,52 @@ def infer(
     model: str,
     file: Path,
     output: Path | None,
+    drawn: Path | None,
+    top: int,
+    threshold: float | None,
     engine_id: int | None,
     usb_port_id: int | None,
     model_version: str | None,
     server: str,
     as_json: bool,
 ) -> None:
-    """Run MODEL on a .npy file, or on a .npz file of inputs by name.
+    """Run MODEL on a JPEG or PNG, a folder of them, a .npy file, or a .npz of inputs by name.
 
-    A missing batch axis is added, and values are cast to the model's type if they survive it.
+    Arrays get a missing batch axis, and are cast to the model's type if their values survive it.
     """
-    from npumux.cli import answers, arrays
+    from npumux.cli import answers, arrays, photos
 
+    options: dict[str, Any] = {
+        "version": model_version,
+        "engine_id": engine_id,
+        "usb_port_id": usb_port_id,
+    }
+    if photos.is_for_us(file):
+        if output:
+            raise click.UsageError("-o saves the outputs for arrays; for pictures, use --json")
+        with connect(server) as client:
+            served = arrays.served_as(client, model, model_version)
+            if served.inputs and not served.detector and (drawn or threshold is not None):
+                raise InvalidRequest(
+                    f"--draw and --threshold need a detector; name the head of {model!r} "
+                    "in [models.detect]"
+                )
+            viewer = photos.Viewer(client, served, top, options | {"score_threshold": threshold})
+            show = photos.show_folder if file.is_dir() else photos.show_picture
+            show(viewer, file, drawn, as_json)
+        return
+    if drawn or threshold is not None:
+        raise click.UsageError("--draw and --threshold are for pictures")
     inputs = arrays.read(file)
     with connect(server) as client:
-        inputs = arrays.fit(inputs, arrays.inputs_of(client, model, model_version))
-        result = client.infer(
-            model, inputs, version=model_version, engine_id=engine_id, usb_port_id=usb_port_id
-        )
+        inputs = arrays.fit(inputs, arrays.served_as(client, model, model_version).inputs)
+        result = client.infer(model, inputs, **options)
     if output:
         arrays.write(output, result.outputs)
     if as_json:
         click.echo(answers.as_json(model, result))
         return
-    marks = ", simulated" * result.simulated + ", fallback" * result.fallback
-    say(f"{model} version {result.model_version} ran on {engines_text(result.engine_ids)}{marks}")
+    say(answers.heading(model, result))
     for name, array in result.outputs.items():
         for line in answers.summary_lines(name, array):
             say(line)

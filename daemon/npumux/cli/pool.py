@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING
 import click
 
 from npumux.cli.connection import UINT32, connect, json_option, json_value, server_option
-from npumux.cli.terminal import engines_text, note, print_json, print_table, say, shape_text
+from npumux.cli.terminal import (
+    device_text,
+    engines_text,
+    note,
+    print_json,
+    print_table,
+    say,
+    shape_text,
+)
 
 if TYPE_CHECKING:
     from npumux_client.messages import pool_pb2
@@ -114,7 +122,7 @@ def _engine_row(engine: "pool_pb2.Engine") -> list[object]:
     return [
         engine.engine_id,
         engine.kind,
-        engine.device.removesuffix("ExecutionProvider") + (" (sim)" if engine.simulated else ""),
+        device_text(engine),
         engine.state,
         f"{engine.port_path} ({engine.usb_port_id})" if engine.HasField("usb_port_id") else None,
         engine.serial,

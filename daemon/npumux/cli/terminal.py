@@ -2,9 +2,14 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from npumux_client.messages.pool_pb2 import Engine
 
 _UNLIMITED_WIDTH = 1_000_000
 
@@ -46,11 +51,35 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
         click.echo(line.rstrip())
 
 
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """Takes the share that is done. Drawn only on a terminal, and with no thread of its own."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    with Progress(
+        *columns,
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),  # to above the bar; a pipe's lines stay in the pipe
+        disable=not console.is_terminal,
+    ) as progress:
+        task = progress.add_task(plain(title), total=1)
+        yield lambda share: progress.update(task, completed=share, refresh=True)
+
+
 def shape_text(shape: Iterable[int] | None) -> str:
     """Such as "[?, 3, 224, 224]", where ? is an axis whose length each request chooses."""
     if shape is None:
         return "any"
     return f"[{', '.join('?' if length < 0 else str(length) for length in shape)}]"
+
+
+def device_text(engine: "Engine") -> str:
+    return engine.device.removesuffix("ExecutionProvider") + " (sim)" * engine.simulated
 
 
 def engines_text(engine_ids: Iterable[int]) -> str:

@@ -137,7 +137,7 @@ class Job:
         """The job as an engine takes it: views of the request's inputs, never copies."""
         request, inputs = self.request, self.inputs()
         encoding = request.terms.input_encoding
-        if request.batch and encoding is not Encoding.PACKED:
+        if request.model.batching is Batching.ROWS and encoding is not Encoding.PACKED:
             specs = variant.info.inputs
             inputs = [x.reshape(spec.shape or ()) for x, spec in zip(inputs, specs, strict=True)]
         finish = self._write_rows if request.batch else self._keep

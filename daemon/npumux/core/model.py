@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, IntEnum, StrEnum, auto
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from npumux.core.artifact import Artifact, ModelInfo
+from npumux.core.pictures import Vision
 from npumux.core.tensors import DYNAMIC, Shape, TensorSpec
 
 
@@ -72,6 +73,7 @@ class Model:
     batching: Batching
     replicas: Replicas = Replicas()
     merges_from: Rows | None = None  # the least that lets several requests run as one batch
+    vision: Vision = field(default_factory=Vision)
 
     @cached_property
     def key(self) -> str:

@@ -78,3 +78,6 @@ class RawTensor(Protocol):
 
     def unpack_into(self, out: Array) -> FixedPoint:
         """The same with the stored numbers. Returns what makes them real, by ONNX axis."""
+
+    def stored(self) -> tuple[Array, Array]:
+        """The stored numbers in the ONNX shape, with any strides, and what to divide them by."""

@@ -10,6 +10,7 @@ FOLDER = Path(__file__).parent
 NEF = FOLDER / "digits.nef"
 ONNX = FOLDER / "digits.onnx"
 SAMPLE = FOLDER / "digit.npy"
+PICTURE = FOLDER / "digit.png"
 DONGLES = "kl520:4"
 
 _SHADES = " ░▒▓█"

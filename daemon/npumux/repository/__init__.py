@@ -12,6 +12,8 @@ from npumux.repository.assembly import assemble
 from npumux.repository.sources import FIRST_VERSION, Source, find_sources
 from npumux.scheduler.pool import Pool
 
+PART_KEYS = {"name", "labels", "softmax", "image", "detect"}  # for one model of a NEF's several
+
 
 class Repository:
     """Its methods block, and are safe on any thread."""
@@ -45,7 +47,9 @@ class Repository:
         name = f"flash-{artifact.checksum:08x}"
         if name not in self._in_flash:
             self._in_flash.add(name)
-            models = assemble(ModelSettings(name=name), FIRST_VERSION, [(artifact, Role.PRIMARY)])
+            models = assemble(
+                Source(ModelSettings(name=name)), FIRST_VERSION, [(artifact, Role.PRIMARY)]
+            )
             self._pool.publish(name, models)
 
     def find(self, name: str, version: str = "") -> Model:
@@ -115,6 +119,12 @@ class Repository:
         settings = source.settings
         if not source.versions:
             raise BadArtifact(f"no file is named {settings.name!r}; list its artifacts")
+        for part in source.parts.values():
+            if misplaced := part.model_dump(exclude_defaults=True).keys() - PART_KEYS:
+                raise BadArtifact(
+                    f"{min(misplaced)} is for a whole NEF; move it from the [[models]] table "
+                    f"of {part.name!r} to that of {settings.name!r}"
+                )
         spares = ((settings.fallback, Role.FALLBACK), (settings.overflow, Role.OVERFLOW))
         models = []
         for version, paths in source.versions.items():
@@ -128,7 +138,7 @@ class Repository:
                 if role is not Role.PRIMARY and artifact.format != "onnx":
                     raise BadArtifact(f"{artifact.path}: a {role} must be an ONNX file")
                 self._prepare(artifact)
-            models += assemble(settings, version, artifacts)
+            models += assemble(source, version, artifacts)
         return models
 
     def _source_name(self, name: str) -> str:

@@ -7,12 +7,13 @@ from itertools import combinations, count
 
 import numpy as np
 
-from npumux.config import ModelSettings
 from npumux.core.artifact import Artifact, ModelInfo
 from npumux.core.errors import BadArtifact
 from npumux.core.model import Batching, Model, Replicas, Role, Rows, Variant
 from npumux.core.tensors import DYNAMIC, Shape, TensorSpec
 from npumux.formats.views import model_names
+from npumux.repository.sources import Source
+from npumux.repository.vision import work_out
 
 _generations = count(1)
 # What exporters call a batch axis. "unk__7" is the name that tf2onnx makes up for it.
@@ -22,19 +23,22 @@ _MERGES_FROM = {None: Rows.EXACT, True: Rows.CLOSE, False: None}
 
 
 def assemble(
-    settings: ModelSettings, version: int, artifacts: Sequence[tuple[Artifact, Role]]
+    source: Source, version: int, artifacts: Sequence[tuple[Artifact, Role]]
 ) -> list[Model]:
     """One model, or one for each of a NEF's several."""
-    generation = next(_generations)
+    generation, settings = next(_generations), source.settings
     groups: dict[str, list[Variant]] = {}
     # NEFs come first: theirs is the stricter interface, so it is the one that is served.
     for artifact, role in sorted(artifacts, key=lambda pair: pair[0].format != "nef"):
         for name, info in zip(model_names(settings.name, artifact), artifact.models, strict=True):
             groups.setdefault(name, []).append(Variant(artifact, info, role, generation))
-    return [_model(name, str(version), variants, settings) for name, variants in groups.items()]
+    if strays := source.parts.keys() - groups.keys():
+        raise BadArtifact(f"a [[models]] table names {min(strays)!r}; expected {', '.join(groups)}")
+    return [_model(name, str(version), variants, source) for name, variants in groups.items()]
 
 
-def _model(name: str, version: str, variants: list[Variant], settings: ModelSettings) -> Model:
+def _model(name: str, version: str, variants: list[Variant], source: Source) -> Model:
+    settings = source.settings
     if all(variant.role is not Role.PRIMARY for variant in variants):
         raise BadArtifact(f"{_file(variants[0])} cannot stand in for a NEF of several models")
     for one, other in combinations(variants, 2):
@@ -55,8 +59,18 @@ def _model(name: str, version: str, variants: list[Variant], settings: ModelSett
         frozenset(settings.usb_port_ids),
     )
     merges_from = _MERGES_FROM[settings.dynamic_batching] if batching is Batching.SHARES else None
+    vision = work_out(name, source.parts.get(name, settings), first, inputs, outputs)
     return Model(
-        name, version, settings.name, inputs, outputs, (*variants,), batching, replicas, merges_from
+        name,
+        version,
+        settings.name,
+        inputs,
+        outputs,
+        (*variants,),
+        batching,
+        replicas,
+        merges_from,
+        vision,
     )
 
 

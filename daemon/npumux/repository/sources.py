@@ -21,6 +21,7 @@ class Source:
 
     settings: ModelSettings
     versions: dict[int, list[Path]] = field(default_factory=dict)
+    parts: dict[str, ModelSettings] = field(default_factory=dict)  # by name, such as "faces.5"
 
 
 def find_sources(config: Config) -> dict[str, Source]:
@@ -47,6 +48,10 @@ def find_sources(config: Config) -> dict[str, Source]:
         source.settings = settings
         if settings.artifacts:
             source.versions = {FIRST_VERSION: list(settings.artifacts)}
+    for name in [name for name, source in sources.items() if not source.versions]:
+        whole, _, model_id = name.rpartition(".")
+        if model_id.isdecimal() and whole in sources:
+            sources[whole].parts[name] = sources.pop(name).settings
     return sources
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from threading import Lock
 
 REMEMBERED = 256
+REMEMBERED_FAULTS = 10  # apart from the rest, which would soon push them out
 
 log = logging.getLogger("npumux")
 _LEVELS = {"fault": logging.WARNING, "retry": logging.DEBUG, "drop": logging.DEBUG}
@@ -30,6 +31,7 @@ class EventLog:
     def __init__(self) -> None:
         self._lock = Lock()
         self._events: deque[Event] = deque(maxlen=REMEMBERED)
+        self._faults: deque[Event] = deque(maxlen=REMEMBERED_FAULTS)
         self.sequence = 0
         self.listeners: set[Callable[[], object]] = set()  # told of news, on any thread
 
@@ -40,11 +42,17 @@ class EventLog:
             self.sequence += 1
             event = Event(self.sequence, time.time(), kind, reason, engine_id, model, detail)
             self._events.append(event)
+            if kind == "fault":
+                self._faults.append(event)
         parts = (engine_id and f"engine {engine_id}", model, f"{kind} {reason}", detail)
         level = logging.ERROR if reason == "failed" else _LEVELS.get(kind, logging.INFO)
         log.log(level, "%s", ": ".join(part for part in parts if part))
         for listener in list(self.listeners):
             listener()
+
+    def recent_faults(self) -> list[Event]:
+        with self._lock:
+            return list(self._faults)
 
     def after(self, sequence: int) -> list[Event]:
         with self._lock:

@@ -33,6 +33,7 @@ class Counters:
     boots: int = 0
     model_loads: int = 0
     jobs_run: int = 0
+    image_jobs_run: int = 0
     most_jobs_held: int = 0
     damage: deque[str] = field(default_factory=lambda: deque(maxlen=32))
 

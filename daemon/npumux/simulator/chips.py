@@ -29,7 +29,6 @@ class Status(IntEnum):
     MODEL_INPUT_TOO_LARGE = 111
     BAD_CROP = 112
     BAD_IMAGE = 201
-    PREPROCESSING_FAILED = 202
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ import numpy as np
 
 from npumux.core.tensors import TensorSpec
 from npumux.formats.layouts import TensorCodec
+from npumux.simulator.jobs import Frame
+from npumux.simulator.pixels import preprocess
 
 
 def open_session(onnx: bytes) -> Any:
@@ -42,9 +44,22 @@ class Graph:
         return open_session(self._onnx)
 
     def warm_up(self) -> bytes:
-        return self.run([b""] * len(self._inputs))
+        return self._answer([b""] * len(self._inputs))
 
-    def run(self, payloads: Sequence[bytes]) -> bytes:
+    def run(self, frames: Sequence[Frame], geometry: Sequence[Sequence[int]]) -> bytes:
+        """`geometry` has a record for each frame that is an image."""
+        payloads, records = [frame.payload for frame in frames], iter(geometry)
+        for position, (frame, (spec, codec)) in enumerate(zip(frames, self._inputs, strict=True)):
+            if frame.image:
+                channels = (spec.shape or ())[1]
+                packed = np.empty(codec.size_bytes, np.uint8)
+                codec.pack_into(
+                    preprocess(frame.image, frame.payload, next(records), channels), packed
+                )
+                payloads[position] = packed.tobytes()
+        return self._answer(payloads)
+
+    def _answer(self, payloads: Sequence[bytes]) -> bytes:
         feeds = {}
         for (spec, codec), payload in zip(self._inputs, payloads, strict=True):
             # The firmware does not compare a payload's length with the model's.

@@ -12,7 +12,7 @@ MOST_CROPS = 4
 
 _OFF, _CENTRED = 1, 3
 _YUV420 = 0x70
-_PIXEL_BYTES = {0x60: 2, 0x0D: 4, 0x20: 1, 0x2F: 2} | dict.fromkeys(range(0x30, 0x38), 2)
+PIXEL_BYTES = {0x60: 2, 0x0D: 4, 0x20: 1, 0x2F: 2} | dict.fromkeys(range(0x30, 0x38), 2)
 
 
 class Crop(NamedTuple):
@@ -33,6 +33,7 @@ class Image(NamedTuple):
     resize: int
     padding: int
     pixel_format: int
+    normalization: int
     crop_count: int
     crops: tuple[Crop, ...]
 
@@ -57,19 +58,19 @@ class Frame:
         kind, _, count, index, number, model_id = read_words(data, 6, offset=8)
         if kind != IMAGE_JOB:
             return cls(kind, count, index, number, model_id, None, data[36:])
-        width, height, resize, padding, pixel_format, _, crop_count = read_words(data, 7, 32)
+        width, height, resize, padding, form, normalization, crop_count = read_words(data, 7, 32)
         crops = [Crop(*read_words(data, 5, 60 + 20 * i)) for i in range(MOST_CROPS)][:crop_count]
-        image = Image(Size(width, height), resize, padding, pixel_format, crop_count, tuple(crops))
+        image = Image(
+            Size(width, height), resize, padding, form, normalization, crop_count, (*crops,)
+        )
         return cls(kind, count, index, number, model_id, image, data[140:])
 
 
 def check_image(chip: Chip, image: Image, crop: Crop | None, model: Size) -> Status:
     width, height = image.size
     source = _source(image, crop)
-    row_bytes = width * _PIXEL_BYTES.get(image.pixel_format, 0)
-    known = image.pixel_format in _PIXEL_BYTES or (
-        image.pixel_format == _YUV420 and chip.runs_linux
-    )
+    row_bytes = width * PIXEL_BYTES.get(image.pixel_format, 0)
+    known = image.pixel_format in PIXEL_BYTES or (image.pixel_format == _YUV420 and chip.runs_linux)
     fixed = image.resize == _OFF
     failures = (
         (chip is KL520 and (width < model.width or height < model.height), Status.IMAGE_TOO_SMALL),

@@ -20,7 +20,7 @@ from npumux.formats.nef.packed import read_graph
 from npumux.simulator.board import Board, Offload
 from npumux.simulator.chips import KL520, KL630, KL730, MIB, Status
 from npumux.simulator.graph import Graph
-from npumux.simulator.jobs import Size
+from npumux.simulator.jobs import Frame, Size
 from npumux.simulator.program import read_words, words
 from npumux.simulator.results import Framing, Node
 from npumux.simulator.spec import DongleSpec, Option
@@ -45,13 +45,16 @@ class Model:
     status: Status = Status.OK  # what every job fails with, if it cannot be run at all
 
     def infer(
-        self, payloads: Sequence[bytes], geometry: Sequence[Sequence[int]]
+        self, frames: Sequence[Frame], geometry: Sequence[Sequence[int]]
     ) -> bytes | Future[bytes]:
         if self.graph:
-            return self.offload(partial(self.graph.run, payloads))
+            return self.offload(partial(self.graph.run, frames, geometry))
         # Real NPU code cannot be run. Noise that depends on the whole job shows any mix-up.
         seed = self.id
-        for part in (*payloads, *(words(*record) for record in geometry)):
+        for part in (
+            *(frame.payload for frame in frames),
+            *(words(*record) for record in geometry),
+        ):
             seed = zlib.crc32(part, seed)
         return PCG64(seed).random_raw(-(-self.output_bytes // 8)).tobytes()[: self.output_bytes]
 

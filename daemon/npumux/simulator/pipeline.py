@@ -133,7 +133,7 @@ class Pipeline:
             run.result.status, run.end = Status.NPU_TIMEOUT, now + self._npu.timeout_s
         else:
             run.end = now + board.frame_s
-            run.tensors = model.infer([frame.payload for frame in frames], run.result.records)
+            run.tensors = model.infer(frames, run.result.records)
 
     def _check(self, job: _Job, model: Model | None) -> Result:
         first = job.frames[0]
@@ -159,8 +159,6 @@ class Pipeline:
                     result.records.append(
                         preprocess_record(frame.image, crop, size, resized=not status)
                     )
-            if result.records and model.graph:  # no pixels are really resized or converted
-                result.status = result.status or Status.PREPROCESSING_FAILED
         return result
 
     def _finish(self, run: _Run) -> None:
@@ -179,7 +177,9 @@ class Pipeline:
         self._job.turn += 1
         if run.result.is_last:
             self._job = None
-            self._board.counters.jobs_run += run.result.status == Status.OK
+            if run.result.status == Status.OK:
+                self._board.counters.jobs_run += 1
+                self._board.counters.image_jobs_run += run.result.kind == IMAGE_JOB
 
     def _tensors(self, run: _Run) -> bytes:
         if run.model is None or run.result.status != Status.OK:

@@ -68,9 +68,12 @@ class Ports:
     name follow, so that a place never depends on what else is plugged in.
     """
 
-    def __init__(self, vendor_id: int, sources: Sequence[Source]) -> None:
+    def __init__(
+        self, vendor_id: int, sources: Sequence[Source], link_type: type[Link] = Link
+    ) -> None:
         self.stopping = threading.Event()  # once set, every link's transfers end
         self._vendor_id = vendor_id
+        self._link_type = link_type
         self._sources = {f"@{s.name}" if n else "": s for n, s in enumerate(sources)}
         self._unreachable: set[str] = set()
         # USB/IP admits one opener, so reading a label must not overlap our own claim.
@@ -104,7 +107,7 @@ class Ports:
         with self._openers[port.place]:
             try:
                 label = self._read_label(port)
-                return Link(port.device, port.place, self.stopping), label
+                return self._link_type(port.device, port.place, self.stopping), label
             except usb.core.USBError as error:
                 _let_go(port)
                 raise _explain(error, port.place) from error

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Engine(_message.Message):
-    __slots__ = ("engine_id", "kind", "state", "detail", "device", "usb_port_id", "port_path", "serial", "simulated", "models", "jobs", "faults", "last_success")
+    __slots__ = ("engine_id", "kind", "state", "detail", "device", "usb_port_id", "port_path", "serial", "simulated", "models", "jobs", "faults", "last_success", "busy_seconds")
     ENGINE_ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,7 @@ class Engine(_message.Message):
     JOBS_FIELD_NUMBER: _ClassVar[int]
     FAULTS_FIELD_NUMBER: _ClassVar[int]
     LAST_SUCCESS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     engine_id: int
     kind: str
     state: str
@@ -36,7 +37,8 @@ class Engine(_message.Message):
     jobs: int
     faults: int
     last_success: float
-    def __init__(self, engine_id: _Optional[int] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., detail: _Optional[str] = ..., device: _Optional[str] = ..., usb_port_id: _Optional[int] = ..., port_path: _Optional[str] = ..., serial: _Optional[str] = ..., simulated: _Optional[bool] = ..., models: _Optional[_Iterable[str]] = ..., jobs: _Optional[int] = ..., faults: _Optional[int] = ..., last_success: _Optional[float] = ...) -> None: ...
+    busy_seconds: float
+    def __init__(self, engine_id: _Optional[int] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., detail: _Optional[str] = ..., device: _Optional[str] = ..., usb_port_id: _Optional[int] = ..., port_path: _Optional[str] = ..., serial: _Optional[str] = ..., simulated: _Optional[bool] = ..., models: _Optional[_Iterable[str]] = ..., jobs: _Optional[int] = ..., faults: _Optional[int] = ..., last_success: _Optional[float] = ..., busy_seconds: _Optional[float] = ...) -> None: ...
 
 class Tensor(_message.Message):
     __slots__ = ("name", "dtype", "shape", "layout", "scales", "radixes", "zero_points", "quantized_axis")
@@ -59,7 +61,7 @@ class Tensor(_message.Message):
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., layout: _Optional[str] = ..., scales: _Optional[_Iterable[float]] = ..., radixes: _Optional[_Iterable[int]] = ..., zero_points: _Optional[_Iterable[int]] = ..., quantized_axis: _Optional[int] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("name", "version", "ready", "detail", "inputs", "outputs", "engine_ids", "targets")
+    __slots__ = ("name", "version", "ready", "detail", "inputs", "outputs", "engine_ids", "targets", "waiting_jobs", "takes_pictures", "detector")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
@@ -68,6 +70,9 @@ class Model(_message.Message):
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     ENGINE_IDS_FIELD_NUMBER: _ClassVar[int]
     TARGETS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_JOBS_FIELD_NUMBER: _ClassVar[int]
+    TAKES_PICTURES_FIELD_NUMBER: _ClassVar[int]
+    DETECTOR_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     ready: bool
@@ -76,7 +81,10 @@ class Model(_message.Message):
     outputs: _containers.RepeatedCompositeFieldContainer[Tensor]
     engine_ids: _containers.RepeatedScalarFieldContainer[int]
     targets: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., ready: _Optional[bool] = ..., detail: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., engine_ids: _Optional[_Iterable[int]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
+    waiting_jobs: int
+    takes_pictures: bool
+    detector: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., ready: _Optional[bool] = ..., detail: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., engine_ids: _Optional[_Iterable[int]] = ..., targets: _Optional[_Iterable[str]] = ..., waiting_jobs: _Optional[int] = ..., takes_pictures: _Optional[bool] = ..., detector: _Optional[str] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
     __slots__ = ("name", "format", "target", "model_id", "artifact_crc", "uuid", "model_version", "interface_version", "inputs", "outputs", "engine_ids")
@@ -237,6 +245,40 @@ class WatchEventsResponse(_message.Message):
     model: str
     detail: str
     def __init__(self, sequence: _Optional[int] = ..., time: _Optional[float] = ..., kind: _Optional[str] = ..., reason: _Optional[str] = ..., engine_id: _Optional[int] = ..., model: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
+
+class Traffic(_message.Message):
+    __slots__ = ("name", "answered", "failed")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ANSWERED_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    answered: _containers.RepeatedScalarFieldContainer[int]
+    failed: int
+    def __init__(self, name: _Optional[str] = ..., answered: _Optional[_Iterable[int]] = ..., failed: _Optional[int] = ...) -> None: ...
+
+class GetActivityRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetActivityResponse(_message.Message):
+    __slots__ = ("started", "uptime_seconds", "engines", "models", "bucket_seconds", "by_model", "by_client", "faults")
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    UPTIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ENGINES_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    BUCKET_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BY_MODEL_FIELD_NUMBER: _ClassVar[int]
+    BY_CLIENT_FIELD_NUMBER: _ClassVar[int]
+    FAULTS_FIELD_NUMBER: _ClassVar[int]
+    started: float
+    uptime_seconds: float
+    engines: _containers.RepeatedCompositeFieldContainer[Engine]
+    models: _containers.RepeatedCompositeFieldContainer[Model]
+    bucket_seconds: _containers.RepeatedScalarFieldContainer[float]
+    by_model: _containers.RepeatedCompositeFieldContainer[Traffic]
+    by_client: _containers.RepeatedCompositeFieldContainer[Traffic]
+    faults: _containers.RepeatedCompositeFieldContainer[WatchEventsResponse]
+    def __init__(self, started: _Optional[float] = ..., uptime_seconds: _Optional[float] = ..., engines: _Optional[_Iterable[_Union[Engine, _Mapping]]] = ..., models: _Optional[_Iterable[_Union[Model, _Mapping]]] = ..., bucket_seconds: _Optional[_Iterable[float]] = ..., by_model: _Optional[_Iterable[_Union[Traffic, _Mapping]]] = ..., by_client: _Optional[_Iterable[_Union[Traffic, _Mapping]]] = ..., faults: _Optional[_Iterable[_Union[WatchEventsResponse, _Mapping]]] = ...) -> None: ...
 
 class GetLaneRequest(_message.Message):
     __slots__ = ()

@@ -10,7 +10,7 @@ from npumux.api.inputs import check_size, parse
 from npumux.api.plan import Caller, Plan
 from npumux.core.errors import InvalidRequest
 from npumux.core.job import Request
-from npumux.core.model import Batching, Model
+from npumux.core.model import Model
 from npumux.core.tensors import Array
 from npumux_client import wire
 from npumux_client.lane_wire import lay_out
@@ -107,7 +107,7 @@ class Slot:
 
     def _view_outputs(self, plan: Plan) -> Sequence[Array]:
         model = plan.model
-        if model.batching is not Batching.ROWS or len(plan.outputs) < len(model.outputs):
+        if not plan.fills_a_batch or len(plan.outputs) < len(model.outputs):
             return ()
         forms = model.batch_forms(len(self._inputs[0]), plan.output_dtypes)
         positions = [output.position for output in plan.outputs]

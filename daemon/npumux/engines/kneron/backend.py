@@ -11,6 +11,7 @@ from npumux.engines.kneron.chips import BY_PRODUCT_ID, VENDOR_ID, Chip
 from npumux.engines.kneron.connector import Connector, is_simulated
 from npumux.engines.kneron.engine import KneronEngine
 from npumux.usb.host import HostUsb
+from npumux.usb.link import Link
 from npumux.usb.ports import Label, Port, Ports, Source
 from npumux.usb.usbip_backend import UsbIpBackend
 
@@ -19,34 +20,42 @@ _BY_NAME = {chip.name: chip for chip in BY_PRODUCT_ID.values()}
 
 class KneronBackend:
     def __init__(
-        self, *, host_usb: bool, usbip: Sequence[Address], firmware: Path | None, serve_flash: bool
+        self,
+        *,
+        host_usb: bool,
+        usbip: Sequence[Address],
+        firmware: Path | None,
+        serve_flash: bool,
+        link_type: type[Link] = Link,
     ) -> None:
         self._firmware = firmware
         self._serve_flash = serve_flash
         self._servers = {address: UsbIpBackend(address) for address in usbip}
         sources = [Source("this host", HostUsb().backend)] if host_usb else []
         sources += [Source.fixed(str(address), server) for address, server in self._servers.items()]
-        self._ports = Ports(VENDOR_ID, sources)
+        self.ports = Ports(VENDOR_ID, sources, link_type)
 
     def scan(self) -> Sequence[Device]:
         return [
             self._describe(port, chip)
-            for port in self._ports.scan()
+            for port in self.ports.scan()
             if (chip := BY_PRODUCT_ID.get(port.device.idProduct))
         ]
 
     def engine(self, device: Device) -> Engine:
         chip = _BY_NAME[device.model]
-        connector = Connector(self._ports, device, chip, self._firmware)
-        return KneronEngine(connector, chip, serve_flash=self._serve_flash)
+        return KneronEngine(self.connector(device), chip, serve_flash=self._serve_flash)
+
+    def connector(self, device: Device) -> Connector:
+        return Connector(self.ports, device, _BY_NAME[device.model], self._firmware)
 
     def close(self) -> None:
-        self._ports.stopping.set()
+        self.ports.stopping.set()
         for server in self._servers.values():
             server.close()
 
     def _describe(self, port: Port, chip: Chip) -> Device:
-        label = self._ports.label(port) or Label(None, "")
+        label = self.ports.label(port) or Label(None, "")
         return Device(
             kind="kneron",
             place=port.place,

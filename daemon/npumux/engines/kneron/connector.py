@@ -17,6 +17,11 @@ RETURN_TIMEOUT_S = 10.0
 LINUX_RETURN_TIMEOUT_S = 30.0
 CORE_START_S = 0.01
 
+_STATES = {
+    Boot.LOADER: "waits for firmware, and the files are at hand",
+    Boot.USB: "runs firmware that it got over USB",
+    Boot.FLASH: "runs firmware from its flash",
+}
 _CURES = {
     Boot.RECOVERY: "is in its recovery mode; replug it, or restore its firmware with Kneron DFUT",
     Boot.FOREIGN: "runs old or non-companion firmware; update it to KDP2 with Kneron DFUT",
@@ -45,10 +50,7 @@ class Connector:
 
     def connect(self, *, reboot: bool) -> Dongle:
         """A dongle that answers commands. The caller closes its link."""
-        port = self._ports.at(self._place)
-        if port is None:
-            raise EngineFault(f"USB {self._place}: no dongle is there", Fault.GONE)
-        dongle = self._claim(port)
+        dongle = self._claim(self._port())
         with _closed_on_error(dongle):
             if self._boot is Boot.LOADER:
                 # A loader may not know how to reboot, so only one that has let us down is asked.
@@ -61,6 +63,13 @@ class Connector:
             dongle.clear()
             dongle.ping()
             return dongle
+
+    def look(self) -> str:
+        """What it runs, found with no command to it. Raises what would stop `connect`."""
+        self._claim(self._port()).link.close()
+        if self._boot is Boot.LOADER:
+            read_firmware(self._firmware, self._chip)
+        return _STATES[self._boot]
 
     def ensure_can_restart(self) -> None:
         """Raise EngineBlocked if a reboot would cost the dongle firmware that we do not have."""
@@ -82,6 +91,11 @@ class Connector:
                 return self._start(dongle)
             dongle.ping()
             return dongle
+
+    def _port(self) -> Port:
+        if (port := self._ports.at(self._place)) is None:
+            raise EngineFault(f"USB {self._place}: no dongle is there", Fault.GONE)
+        return port
 
     def _has_firmware(self) -> bool:
         with suppress(EngineBlocked):

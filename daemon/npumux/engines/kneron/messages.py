@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable
 from enum import IntEnum
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,13 @@ COMMAND_MAGIC = bytes.fromhex("13cd67ab")
 JOB_MAGIC = bytes.fromhex("aa22ff11")
 END_MARKER = bytes.fromhex("44332211")  # stands in for a zero-length packet
 
-DATA_JOB = 17
+IMAGE_JOB, DATA_JOB = 10, 17
+MOST_CROPS = 4
 NO_MODEL = 109
 
 _JOB_HEADER = struct.Struct("<4s8I")
 JOB_HEADER_BYTES = _JOB_HEADER.size
+IMAGE_HEADER_BYTES = 140
 
 # Bounds on what a reply can make us allocate or wait for.
 _MAX_FW_INFO_BYTES = 64 * 1024
@@ -75,6 +78,33 @@ def job_header(number: int, model_id: int, index: int, count: int, payload_bytes
     return _JOB_HEADER.pack(
         JOB_MAGIC, size, DATA_JOB, 0, count, index, number, model_id, payload_bytes
     )
+
+
+class Crop(NamedTuple):
+    number: int  # which its result echoes
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+class ImageJob(NamedTuple):
+    """A payload of pixels, and what the dongle is to do with them, in the firmware's codes."""
+
+    width: int
+    height: int
+    resize: int
+    padding: int
+    pixel_format: int
+    normalization: int
+    crops: tuple[Crop, ...] = ()  # each gets a result
+
+    def header(self, number: int, model_id: int, index: int, count: int, size_bytes: int) -> bytes:
+        assert len(self.crops) <= MOST_CROPS
+        size = IMAGE_HEADER_BYTES + size_bytes
+        fixed = size, IMAGE_JOB, 0, count, index, number, model_id, *self[:6], len(self.crops)
+        words = (*fixed, *chain.from_iterable(self.crops))
+        return (JOB_MAGIC + struct.pack(f"<{len(words)}I", *words)).ljust(IMAGE_HEADER_BYTES, b"\0")
 
 
 def disarm(chip: Chip, packet_bytes: int, buffer: Bytes, size_bytes: int) -> Bytes:

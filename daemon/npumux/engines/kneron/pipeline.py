@@ -27,6 +27,7 @@ class Payload(NamedTuple):
     size_bytes: int
     # The payload, where it lies in a client's memory. `buffer` then only guards its two ends.
     lent: Bytes | None = None
+    image: messages.ImageJob | None = None  # if it is pixels; with one crop at most
 
 
 class Pipeline:
@@ -67,7 +68,7 @@ class Pipeline:
                 with self._reading:
                     pass  # the job ahead has now left the dongle
             number = self._number = (self._number + 1) & 0xFFFF_FFFF
-            self._send(number, model_id, payloads)
+            self.send(number, model_id, payloads)
             self._reading.acquire()
         try:
             return self._collect(number, model_id, into)
@@ -92,12 +93,14 @@ class Pipeline:
             finally:
                 self._writing.release()
 
-    def _send(self, number: int, model_id: int, payloads: Sequence[Payload]) -> None:
+    def send(self, number: int, model_id: int, payloads: Sequence[Payload]) -> None:
+        """The first half of an exchange."""
         dongle = self.dongle
         chip, packet_bytes = dongle.chip, dongle.link.packet_bytes
-        for index, (buffer, size_bytes, lent) in enumerate(payloads):
+        for index, (buffer, size_bytes, lent, image) in enumerate(payloads):
+            header = image.header if image else messages.job_header
             # Two messages, because the first header after a boot lands in a small buffer.
-            dongle.send(messages.job_header(number, model_id, index, len(payloads), size_bytes))
+            dongle.send(header(number, model_id, index, len(payloads), size_bytes))
             if lent is None:
                 dongle.send(messages.disarm(chip, packet_bytes, buffer, size_bytes))
             else:

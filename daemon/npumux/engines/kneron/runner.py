@@ -1,5 +1,7 @@
 """Turns a job's tensors into a dongle's bytes and back, in buffers that are allocated once."""
 
+import logging
+from collections.abc import Callable
 from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
@@ -9,15 +11,25 @@ import numpy as np
 from npumux.core.artifact import Artifact, ModelInfo
 from npumux.core.buffers import BufferPool
 from npumux.core.engine import Work
-from npumux.core.errors import BadArtifact, Fault
+from npumux.core.errors import BadArtifact, Fault, JobFailed
 from npumux.core.tensors import Array, Encoding
+from npumux.engines.kneron import images
 from npumux.engines.kneron.chips import Chip
 from npumux.engines.kneron.dongle import receive_buffer
-from npumux.engines.kneron.messages import END_MARKER, JOB_HEADER_BYTES, Malformed
+from npumux.engines.kneron.messages import (
+    END_MARKER,
+    IMAGE_HEADER_BYTES,
+    JOB_HEADER_BYTES,
+    Malformed,
+)
 from npumux.engines.kneron.pipeline import Payload, Pipeline
 from npumux.engines.kneron.queues import MAX_BUFFER_BYTES, Needs, Queues
 from npumux.engines.kneron.results import ResultReader
 from npumux.formats.layouts import TensorCodec
+from npumux.usb.link import Bytes
+from npumux.vision.cutout import PictureWork
+
+log = logging.getLogger(__name__)
 
 SLOTS = 2  # one job on the NPU and one on its way there
 
@@ -52,6 +64,12 @@ class _Slot:
     def __init__(self, input_bytes: list[int], result_bytes: int) -> None:
         self.inputs = list(map(_Input, input_bytes))
         self.result = receive_buffer(result_bytes)
+        self._pixels = np.empty(0, np.uint8)
+
+    def room_for_pixels(self, size_bytes: int) -> Bytes:
+        if len(self._pixels) < size_bytes + _MARKER_ROOM_BYTES:
+            self._pixels = np.empty(size_bytes + _MARKER_ROOM_BYTES, np.uint8)
+        return self._pixels
 
 
 class Runner:
@@ -59,6 +77,8 @@ class Runner:
 
     def __init__(self, chip: Chip, artifact: Artifact) -> None:
         self.artifact = artifact
+        self._chip = chip
+        self._has_refused_pixels = False
         self._models = {model.model_id: _prepare(chip, model) for model in artifact.models}
         sizes = [[codec.size_bytes for codec in model.encoders] for model in self._models.values()]
         input_bytes = [max(each) + _MARKER_ROOM_BYTES for each in zip_longest(*sizes, fillvalue=0)]
@@ -78,16 +98,47 @@ class Runner:
         model = self._models[model_id]
         overlap = queues.input_count >= SLOTS * self.needs.inputs
         with self._slots.lend() as slot:
-            inputs = zip(slot.inputs, model.encoders, work.inputs, strict=False)
-            payloads = [room.payload(codec, x, work.encoding) for room, codec, x in inputs]
-            message = pipeline.exchange(model_id, payloads, slot.result, overlap=overlap)
+            exchange = partial(pipeline.exchange, model_id, into=slot.result, overlap=overlap)
             try:
+                message, arrays = None, work.inputs
+                if isinstance(work, PictureWork):
+                    message = self._run_image_job(work, slot, exchange, queues)
+                    arrays = [work.cutout.tensor(np.dtype("f4"))] if message is None else []
+                if message is None:
+                    inputs = zip(slot.inputs, model.encoders, arrays, strict=False)
+                    message = exchange([room.payload(c, x, work.encoding) for room, c, x in inputs])
                 tensors = model.reader.tensors(message)
             except Malformed as error:
                 fault = pipeline.dongle.link.fail(str(error), Fault.MALFORMED)
                 fault.blames_job = True
                 raise fault from error
             work.finish(tensors)
+
+    def _run_image_job(
+        self,
+        work: PictureWork,
+        slot: _Slot,
+        exchange: Callable[[list[Payload]], Bytes],
+        queues: Queues,
+    ) -> Bytes | None:
+        """The result, or None if the host is to prepare the picture."""
+        (codec,) = self._models[work.model.model_id].encoders
+        room_bytes = queues.input_bytes - IMAGE_HEADER_BYTES - _MARKER_ROOM_BYTES
+        most_bytes = min(room_bytes, images.budget_bytes(self._chip, codec.size_bytes))
+        shipment = images.plan(self._chip, work.model.inputs[0], work.cutout)
+        if not shipment or shipment.size_bytes > most_bytes:
+            return None
+        pixels = slot.room_for_pixels(shipment.size_bytes)
+        shipment.write(work.cutout, pixels)
+        try:
+            message = exchange([Payload(pixels, shipment.size_bytes, image=shipment.job)])
+        except JobFailed as error:  # not all of the pre-processor's limits are published
+            if not self._has_refused_pixels:
+                log.warning("%s; the host resizes such pictures instead: %s", error, shipment.job)
+            self._has_refused_pixels = True
+            return None
+        work.cutout.fit = shipment.fit_in(message)
+        return message
 
 
 def _prepare(chip: Chip, model: ModelInfo) -> _Model:

@@ -76,6 +76,9 @@ class TensorCodec:
         self.scales = _by_onnx_axis(fixed, factors, spec.shape)
         self._element = placement.element
         self._shape = placement.shape
+        self._onnx_shape = spec.shape
+        self._onnx_factors = _compact(self.scales, len(spec.shape))
+        self._placement = placement
         self._limits = tuple(map(np.float32, LIMITS[placement.element]))
         self._tiles = [(tile, tile.of_tensor(factors)) for tile in tiles(placement)]
 
@@ -116,6 +119,13 @@ class TensorCodec:
         with _scratches.lend() as scratch:
             for tile, _ in self._tiles:
                 np.copyto(tile.of_tensor(tensor), self._fetch(raw, tile, scratch))
+
+    def stored(self, raw: Array) -> tuple[Array, Array]:
+        """As `RawTensor.stored`. To put 8-bit numbers in ONNX order would take most of the time."""
+        tensor = _as_it_lies(self._placement, raw)
+        if tensor is None:
+            self.unpack_into(raw, tensor := np.empty(self._shape, self.stored_dtype))
+        return tensor.reshape(self._onnx_shape), self._onnx_factors
 
     def _padded(self, out: Array, padded: bool) -> Array:
         memory = out[: self.size_bytes]
@@ -183,6 +193,9 @@ class NpuTensor(NamedTuple):
         self.codec.unpack_into(self.raw, out)
         return self.codec.scales
 
+    def stored(self) -> tuple[Array, Array]:
+        return self.codec.stored(self.raw)
+
 
 def _round_into(scaled: Array, out: Array) -> Array:
     # Left to choose, numpy would make the few interleaved channels its inner loop.
@@ -211,6 +224,29 @@ def _factors(fixed: FixedPoint, placement: Placement, target: str) -> Array:
     if not 0 <= axis < len(shape) or shape[axis] != factors.size:
         raise BadArtifact(f"it has {factors.size} scales for axis {axis} of {list(shape)}")
     return np.broadcast_to(factors.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
+
+
+def _compact(fixed: FixedPoint, rank: int) -> Array:
+    """The factors, in a shape that broadcasts to the ONNX one."""
+    factors: Array = np.ldexp(np.array(fixed.scales, np.float32), np.array(fixed.radixes, np.int32))
+    return factors if factors.size == 1 else factors.reshape(-1, *[1] * (rank - fixed.axis - 1))
+
+
+def _as_it_lies(placement: Placement, raw: Array) -> Array | None:
+    """A view, or a copy made by whole entries. None for a layout that allows neither."""
+    shape, strides, groups = list(placement.shape), list(placement.strides), placement.groups
+    if placement.element is not Element.INT8:
+        return None
+    if groups is None:
+        return np.ndarray(shape, "i1", raw, 0, strides)
+    axis, strides[groups.axis] = groups.axis, groups.stride
+    if groups.length == 1:
+        return np.ndarray(shape, "i1", raw, 0, strides)
+    if groups.length != ENTRY_BYTES or any(stride % ENTRY_BYTES for stride in strides):
+        return None
+    shape[axis] = -(-shape[axis] // ENTRY_BYTES)
+    entries = np.moveaxis(np.ndarray(shape, f"V{ENTRY_BYTES}", raw, 0, strides), axis, -1)
+    return np.moveaxis(entries.copy().view("i1")[..., : placement.shape[axis]], -1, axis)
 
 
 def _by_onnx_axis(fixed: FixedPoint, factors: Array, shape: Shape) -> FixedPoint:

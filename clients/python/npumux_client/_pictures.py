@@ -1,0 +1,100 @@
+"""Pictures into requests, and replies into classes and boxes. No I/O but reading a named file."""
+
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from npumux_client._errors import InvalidArgument
+from npumux_client._inference import InferOptions, Inputs, Result
+from npumux_client.tensors import Array
+
+T = TypeVar("T")
+
+# One frame of pixels; or a JPEG or PNG, as its bytes or its path.
+Picture: TypeAlias = Array | bytes | str | PathLike[str]
+
+_FORMATS_BY_DEPTH = {1: "gray", 3: "rgb", 4: "rgba"}
+
+
+class Box(NamedTuple):
+    """In the picture's pixels, from its top left corner."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+class Prediction(NamedTuple):
+    class_id: int
+    label: str  # the class's number, if the model has no labels
+    score: float
+
+
+class Detection(NamedTuple):
+    class_id: int
+    label: str
+    score: float
+    box: Box
+
+
+class Answer(list[T]):
+    """A list, whose `result` says who answered."""
+
+    def __init__(self, items: Iterable[T], result: Result) -> None:
+        super().__init__(items)
+        self.result = result
+
+
+def picture_request(
+    picture: Picture, options: InferOptions, regions: Sequence[Sequence[float]] | None = None
+) -> tuple[Inputs, InferOptions]:
+    if isinstance(picture, str | PathLike):
+        picture = Path(picture).read_bytes()
+    if isinstance(picture, bytes | bytearray):
+        batch = np.array([bytes(picture)], object)
+    else:
+        frame = np.asarray(picture)
+        frame = frame[..., np.newaxis] if frame.ndim == 2 else frame
+        pixel_format = options.get("pixel_format") or _FORMATS_BY_DEPTH.get((0, *frame.shape)[-1])
+        if frame.ndim != 3 or frame.dtype != np.uint8 or not pixel_format:
+            raise InvalidArgument(
+                "expected a picture as uint8 [H, W] or [H, W, C], with a pixel_format unless C is "
+                f"1, 3 or 4; got {frame.dtype} {list(frame.shape)}"
+            )
+        batch, options = frame[np.newaxis], {**options, "pixel_format": pixel_format}
+    if regions is None:
+        return batch, options
+    try:
+        return {"": batch, "regions": np.array(regions, np.float32)}, options
+    except (TypeError, ValueError):
+        raise InvalidArgument("expected each region as left, top, right and bottom") from None
+
+
+def check_top(top: int) -> int:
+    if top < 1:
+        raise InvalidArgument(f"top must be at least 1, got {top}")
+    return top
+
+
+def predictions(result: Result) -> list[Answer[Prediction]]:
+    """For each row of the first output."""
+    rows = np.atleast_2d(next(iter(result.outputs.values())))
+    return [Answer(map(_prediction, row), result) for row in rows.tolist()]
+
+
+def detections(result: Result) -> Answer[Detection]:
+    columns = (result[name].tolist() for name in ("classes", "labels", "scores", "boxes"))
+    found = (
+        Detection(class_id, label.decode() or str(class_id), score, Box(*box))
+        for class_id, label, score, box in zip(*columns, strict=True)
+    )
+    return Answer(found, result)
+
+
+def _prediction(text: bytes) -> Prediction:
+    score, class_id, *label = text.decode().split(":", 2)
+    return Prediction(int(class_id), "".join(label) or class_id, float(score))

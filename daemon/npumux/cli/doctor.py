@@ -1,0 +1,81 @@
+"""`npumux doctor`: what on this host would keep an engine from serving, and the cure."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from npumux.cli.connection import json_option, server_option
+from npumux.cli.terminal import note, plain, print_json
+from npumux.core.address import Address
+
+if TYPE_CHECKING:
+    from npumux.doctor import Finding
+    from npumux_client.messages.pool_pb2 import Engine
+
+DAEMON_TIMEOUT_S = 2.0
+
+_PATH = click.Path(path_type=Path)
+_COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "problem": "red"}
+
+
+@click.command()
+@click.option("--usbip", metavar="HOST:PORT", help="Look at this server's dongles, not the host's.")
+@click.option("--firmware", type=_PATH, metavar="DIR", help="As for `serve`.")
+@click.option("--selftest", "nef", type=_PATH, metavar="MODEL.nef", help="Try a dongle with it.")
+@click.option("--port", metavar="PORT_PATH", help="For --selftest.  [default: the first free one]")
+@click.option(
+    "--transcript",
+    type=_PATH,
+    metavar="FILE",
+    help="For --selftest.  [default: npumux-selftest-DATE-TIME.jsonl]",
+)
+@server_option
+@json_option
+def doctor(
+    usbip: str | None,
+    firmware: Path | None,
+    nef: Path | None,
+    port: str | None,
+    transcript: Path | None,
+    server: str,
+    as_json: bool,
+) -> None:
+    """Check libusb, the dongles and the runtimes. Exits with 1 if it finds a problem.
+
+    It changes nothing, but --selftest reboots the dongle that it tries.
+    """
+    from npumux.doctor import Level, Setup, examine, selftest
+
+    if (port or transcript) and not nef:
+        raise click.UsageError("--port and --transcript go with --selftest MODEL.nef")
+    setup = Setup(Address.parse(usbip) if usbip else None, firmware)
+    if nef:
+        steps = selftest(setup, nef, port, transcript)
+    else:
+        steps = examine(setup, server, _engines_of(server))
+    findings = []
+    for finding in steps:
+        findings.append(finding)
+        if not as_json:
+            _show(finding)
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    if problems := sum(finding.level is Level.PROBLEM for finding in findings):
+        note(f"{problems} problem{'s' * (problems > 1)} found")
+        raise click.exceptions.Exit(1)
+
+
+def _engines_of(server: str) -> "list[Engine] | None":
+    from npumux_client import Client, ClientError
+
+    try:
+        with Client(server, timeout_s=DAEMON_TIMEOUT_S) as client:
+            return client.engines()
+    except ClientError:
+        return None
+
+
+def _show(finding: "Finding") -> None:
+    level = click.style(f"{finding.level:7}", _COLOURS[finding.level])
+    click.echo(f"{level}  {plain(finding.subject):12}  {plain(finding.text)}")

@@ -1,0 +1,161 @@
+"""`npumux infer` on a picture, or on a folder of them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from npumux.cli import answers
+from npumux.cli.drawing import draw
+from npumux.cli.terminal import note, progress_bar, say
+from npumux.core.errors import BadSetup
+from npumux_client import Client, InvalidArgument, ResourceExhausted, Result
+from npumux_client.messages.pool_pb2 import Model
+
+SUFFIXES = ".jpg", ".jpeg", ".png"
+MAX_FILE_BYTES = 1 << 30
+RECONNECT_S = 10.0
+
+
+class Seen(NamedTuple):
+    result: Result
+    kind: str  # "detections", "classes", or "" for outputs that are neither
+    items: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """Asks what suits the model: boxes, classes, or its plain outputs."""
+
+    client: Client
+    model: Model
+    top: int
+    options: dict[str, Any]
+
+    def look(self, name: str, path: Path) -> Seen:
+        client, content = self.client, _read(path)
+        if self.model.detector:
+            found = client.detect(name, content, **self.options)
+            return Seen(found.result, "detections", found)
+        if self.model.outputs and sum(n != 1 for n in self.model.outputs[0].shape[1:]) <= 1:
+            classes = client.classify(name, content, top=self.top, **self.options)
+            return Seen(classes.result, "classes", classes)
+        return Seen(client.infer(name, content, **self.options), "")
+
+
+def is_for_us(path: Path) -> bool:
+    """What is not named as arrays is sent as a picture, and the daemon says if it is none."""
+    return path.is_dir() or path.suffix.lower() not in ("", ".npy", ".npz")
+
+
+def show_picture(viewer: Viewer, path: Path, drawn: Path | None, as_json: bool) -> None:
+    name = viewer.model.name
+    seen = viewer.look(name, path)
+    if drawn:
+        _save(path, seen, drawn / path.name if drawn.is_dir() else drawn)
+    if as_json:
+        click.echo(_json(name, path, seen))
+        return
+    say(answers.heading(name, seen.result))
+    for line in _lines(seen):
+        say(line)
+
+
+def show_folder(viewer: Viewer, folder: Path, drawn: Path | None, as_json: bool) -> None:
+    """A picture that is refused is reported in its turn, and the rest go on."""
+    paths, name, failures = _pictures_in(folder, drawn), viewer.model.name, 0
+
+    def look(name: str, path: Path) -> Seen | Exception:
+        try:
+            seen = viewer.look(name, path)
+            if drawn:
+                _save(path, seen, drawn / path.relative_to(folder))
+        except (InvalidArgument, ResourceExhausted, BadSetup) as error:
+            return error
+        return seen
+
+    with progress_bar(name) as on_progress:
+        answered = viewer.client.stream(name, paths, look, reconnect_s=RECONNECT_S)
+        for done, (path, seen) in enumerate(answered, start=1):
+            if isinstance(seen, Exception):
+                failures += 1
+                note(f"{path}: {seen}")
+            else:
+                say(_json(name, path, seen) if as_json else f"{path}: {_brief(seen)}")
+            on_progress(done / len(paths))
+    if failures:
+        raise BadSetup(f"{failures} of {len(paths)} pictures got no answer")
+
+
+def _pictures_in(folder: Path, drawn: Path | None) -> list[Path]:
+    """Hidden files include the "._" twins that macOS leaves."""
+    if drawn and drawn.resolve() == folder.resolve():
+        raise BadSetup(f"--draw would overwrite the pictures in {folder}; give another folder")
+    paths = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not (drawn and _is_earlier_drawing(path, folder, drawn))
+        and path.is_file()
+    )
+    if not paths:
+        raise BadSetup(f"{folder} holds no {', '.join(SUFFIXES)} file")
+    return paths
+
+
+def _is_earlier_drawing(path: Path, folder: Path, drawn: Path) -> bool:
+    return folder.resolve() in drawn.resolve().parents and drawn.resolve() in path.resolve().parents
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise BadSetup(f"{path} is over 1 GB; give a JPEG or PNG")
+        return path.read_bytes()
+    except OSError as error:
+        raise BadSetup(f"cannot read {path}: {error.strerror}") from None
+
+
+def _save(path: Path, seen: Seen, out: Path) -> None:
+    try:
+        if out.exists() and out.samefile(path):
+            raise BadSetup(f"--draw would overwrite {path}; give another file")
+        image = draw(_read(path), seen.items)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        image.save(out, quality=90)
+    except (OSError, ValueError) as error:
+        raise BadSetup(f"cannot write {out}: {error}; give --draw a .jpg or .png file") from None
+
+
+def _lines(seen: Seen) -> Iterator[str]:
+    if not seen.kind:
+        for name, array in seen.result.outputs.items():
+            yield from answers.summary_lines(name, array)
+    elif not seen.items:
+        yield "  nothing found"
+    width = max((len(item.label) for item in seen.items), default=0)
+    for item in seen.items:
+        line = f"  {item.label:{width}}  {item.score:6.3f}"
+        if seen.kind == "detections":
+            line += "  from ({:.0f}, {:.0f}) to ({:.0f}, {:.0f})".format(*item.box)
+        yield line
+
+
+def _brief(seen: Seen) -> str:
+    if not seen.kind:
+        return " ".join(line.strip() for line in _lines(seen))
+    return ", ".join(f"{item.label} {item.score:.3f}" for item in seen.items) or "nothing found"
+
+
+def _json(model: str, path: Path, seen: Seen) -> str:
+    if not seen.kind:
+        return answers.as_json(model, seen.result, file=str(path))
+    items = [
+        item._asdict() | {"score": item.score if abs(item.score) < float("inf") else None}
+        for item in seen.items
+    ]
+    return json.dumps(answers.origin(model, seen.result) | {"file": str(path), seen.kind: items})

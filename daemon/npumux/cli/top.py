@@ -1,0 +1,55 @@
+"""`npumux top`: what the pool is doing now."""
+
+import sys
+import time
+from contextlib import suppress
+
+import click
+
+from npumux.cli.connection import connect, server_option
+from npumux.cli.terminal import plain
+
+ANSWER_TIMEOUT_S = 2.0
+
+
+@click.command()
+@click.option(
+    "--interval",
+    type=click.FloatRange(0.1, 3600),
+    default=1.0,
+    show_default=True,
+    metavar="S",
+    help="Seconds between looks, over which the rates count.",
+)
+@click.option("--once", is_flag=True, help="Print one screen and end, as it does in a pipe.")
+@server_option
+def top(interval: float, once: bool, server: str) -> None:
+    """Watch engines, models, clients and faults, until interrupted."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    from npumux.cli.dashboard import dashboard
+    from npumux_client import ClientError
+
+    if not interval > 0:
+        raise click.BadParameter("it must be a number", param_hint="--interval")
+    with connect(server, ANSWER_TIMEOUT_S) as client:
+        before = client.activity()
+        if once or not sys.stdout.isatty():
+            time.sleep(interval)
+            console = Console(width=None if sys.stdout.isatty() else 160)
+            console.print(dashboard(server, before, client.activity()))
+            return
+        first = dashboard(server, before, before)
+        with Live(first, screen=True, auto_refresh=False) as screen, suppress(KeyboardInterrupt):
+            while True:
+                screen.refresh()
+                time.sleep(interval)
+                try:
+                    now = client.activity()
+                except ClientError as error:  # whoever is on call wants to see it come back
+                    screen.update(Text(plain(f"{error}. Trying again."), "red"))
+                else:
+                    screen.update(dashboard(server, before, now))
+                    before = now

@@ -1,0 +1,132 @@
+"""Image jobs, in which the dongle resizes and normalises: when one is right, and its bytes.
+
+The choice depends on the chip, the model and the picture's size, and never on the load or the
+link. A dongle's filter is not the host's, so anything else would let those change the answer.
+"""
+
+import struct
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from npumux.core.pictures import Box, Preparation, Resize, Size
+from npumux.core.tensors import Array, FixedPoint, TensorSpec
+from npumux.engines.kneron.chips import KL520, KL720, KL730, Chip
+from npumux.engines.kneron.messages import JOB_MAGIC, Crop, ImageJob, Malformed
+from npumux.usb.link import Bytes
+from npumux.vision.cutout import Cutout, levels
+from npumux.vision.geometry import Fit
+
+# Pixels may take this many times the bus time of the tensor that the host would send instead.
+USB2_BUDGET, USB3_BUDGET = 2, 4
+MOST_UPSCALING = 4  # the scaler's own limit is not published
+
+_OFF, _ON = 1, 2
+_PADDINGS = {Resize.PAD_CORNER: 2, Resize.PAD: 3}
+_FORMATS = {"rgba": (0x0D, 4), "gray": (0x20, 1), "rgb565": (0x60, 2), "yuyv": (0x2F, 2)}
+_PIXELS = np.arange(256)
+_NORMALIZATIONS = {1: _PIXELS - 128, 3: _PIXELS // 2, 7: (_PIXELS - 128) // 2}
+_LAYOUTS = {1: {"16W1C8B"}, 3: {"4W4C8B"}}  # by the number of channels
+_KL730_LAYOUTS = {"4W4C8B", "1W16C8B"}
+_KL720_LARGEST = Size(1023, 2047)
+_RECORD = struct.Struct("<15I")
+
+
+class Shipment(NamedTuple):
+    """The pixels that go to the dongle, and what it is to do with them."""
+
+    job: ImageJob
+    form: str
+    window: Box  # of the frame. The job's width may be more, to suit the chip.
+
+    @property
+    def size_bytes(self) -> int:
+        return self.job.width * self.job.height * _FORMATS[self.form][1]
+
+    def write(self, cutout: Cutout, buffer: Bytes) -> None:
+        rows = buffer[: self.size_bytes].reshape(self.job.height, self.job.width, -1)
+        width = self.window.size.width
+        rows[:, width:] = 0
+        if self.form == cutout.frame.two_byte_form:
+            cutout.frame.two_bytes_into(self.window, rows[:, :width])
+        else:
+            image = cutout.frame.cut(self.window, cutout.mode)
+            pixels = image.tobytes("raw", "RGBX" if self.form == "rgba" else "L")
+            rows[:, :width] = np.frombuffer(pixels, np.uint8).reshape(len(rows), width, -1)
+
+    def fit_in(self, result: Bytes) -> Fit:
+        """As the dongle reports it: the rounding is its own, and it may adjust a crop."""
+        count_at, record_at = 24, 28
+        if result[:4].tobytes() != JOB_MAGIC:
+            count_at, record_at = 40, 52 + int.from_bytes(result[44:48].tobytes(), "little")
+        if record_at + _RECORD.size > len(result) or not result[count_at : count_at + 4].any():
+            raise Malformed("the result of an image job does not say how it was resized")
+        words = _RECORD.unpack_from(result.data, record_at)
+        width, height, new_width, new_height, pad_top, _, pad_left = words[:7]
+        left, top = self.window[:2]
+        if self.job.crops:
+            left, top = left + words[11], top + words[12]
+        if not (0 < width <= self.job.width and 0 < height <= self.job.height and all(words[2:4])):
+            raise Malformed("the result of an image job is for a picture of another size")
+        target = Box(pad_left, pad_top, pad_left + new_width, pad_top + new_height)
+        return Fit((left, top, left + width, top + height), target)
+
+
+def budget_bytes(chip: Chip, tensor_bytes: int) -> int:
+    return tensor_bytes * (USB3_BUDGET if chip.super_speed else USB2_BUDGET)
+
+
+def plan(chip: Chip, spec: TensorSpec, cutout: Cutout) -> Shipment | None:
+    """None if the dongle cannot do what the settings ask."""
+    preparation = cutout.preparation
+    if (normalization := _normalization(chip, spec, preparation)) is None:
+        return None
+    box, target = Box(*map(round, cutout.fit.source)), cutout.fit.target
+    if any(new > MOST_UPSCALING * old for old, new in zip(box.size, target.size, strict=True)):
+        return None
+    if chip is KL520 and any(
+        ours < its for ours, its in zip(box.size, preparation.size, strict=True)
+    ):
+        return None
+    # Every lossless form of RGB travels alike, so all of them make the same choice.
+    form = "gray" if cutout.mode == "L" else cutout.frame.two_byte_form or "rgba"
+    window = box
+    if form == "yuyv":  # two pixels share their colour
+        window = box._replace(left=box.left - box.left % 2, right=box.right + box.right % 2)
+    width = window.size.width + -window.size.width % (4 if form == "gray" else 2)
+    is_resized = box.size != preparation.size
+    job = ImageJob(
+        width,
+        box.size.height,
+        _ON if is_resized else _OFF,
+        _PADDINGS.get(preparation.resize, _OFF) if is_resized else _OFF,
+        _FORMATS[form][0],
+        normalization,
+        () if width == box.size.width else (Crop(0, box.left - window.left, 0, *box.size),),
+    )
+    return Shipment(job, form, window)
+
+
+@lru_cache(maxsize=64)
+def _normalization(chip: Chip, spec: TensorSpec, preparation: Preparation) -> int | None:
+    """The operation that gives the NPU what the host would, within one step for every pixel."""
+    layout, fixed = spec.npu_layout, spec.quantisation
+    assert layout is not None
+    assert isinstance(fixed, FixedPoint)
+    depth, (width, height) = len(preparation.mean), preparation.size
+    if (
+        not preparation.on_dongle
+        or preparation.filter
+        or preparation.channels == "bgr"
+        or (preparation.resize in _PADDINGS and preparation.pad_value)
+        or layout.shape != (1, depth, height, width)
+        or layout.name not in _LAYOUTS[depth] | (_KL730_LAYOUTS if chip is KL730 else set())
+        or (chip is KL720 and (width > _KL720_LARGEST.width or height > _KL720_LARGEST.height))
+        or len({*zip(fixed.scales, fixed.radixes, strict=True)}) > 1
+    ):
+        return None
+    real: Array = levels(preparation, np.dtype(float))
+    stored = np.ldexp(real * fixed.scales[0], fixed.radixes[0]).round().clip(-128, 127)
+    close = (code for code, own in _NORMALIZATIONS.items() if np.abs(stored - own).max() <= 1)
+    return next(close, None)

@@ -1,0 +1,183 @@
+"""Finds the grids of a YOLO head in a model's outputs, from their shapes alone.
+
+Raises ValueError if the shapes are not that head's.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from npumux.core.pictures import Detection, Head, Size
+from npumux.core.tensors import Array, Shape
+
+BINS = 16  # YOLOv8 gives each side of a box as a distribution over this many distances
+
+_STRIDES = 4, 8, 16, 32, 64, 128
+_USUAL_STRIDES = (8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32)
+_COCO_ANCHORS = (10, 13, 16, 30, 33, 23), (30, 61, 62, 45, 59, 119), (116, 90, 156, 198, 373, 326)
+_TINY_ANCHORS = (23, 27, 37, 58, 81, 82), (81, 82, 135, 169, 344, 319)
+_DEFAULT_ANCHORS = {
+    (Head.V3, 2): _TINY_ANCHORS,
+    (Head.V3, 3): _COCO_ANCHORS,
+    (Head.V5, 3): _COCO_ANCHORS,
+}
+
+# Views an output as [anchor, value, row, column].
+View = Callable[[Array], Array]
+
+
+class Coding(Enum):
+    """What a cell's numbers for its box mean."""
+
+    PIXELS = auto()  # the centre and size, which the model has worked out itself
+    V3 = auto()
+    V5 = auto()
+    X = auto()
+    V8 = auto()
+
+
+class Part(NamedTuple):
+    """Some values of every cell."""
+
+    output: int
+    view: View
+    start: int
+    stop: int
+
+    def of(self, array: Array) -> Array:
+        return self.view(array)[:, self.start : self.stop]
+
+
+class Grid(NamedTuple):
+    coding: Coding
+    box: Part
+    objectness: Part | None
+    classes: Part
+    stride: int = 1
+    anchors: tuple[float, ...] = ()
+
+    @property
+    def class_count(self) -> int:
+        return self.classes.stop - self.classes.start
+
+
+class _Map(NamedTuple):
+    output: int
+    depth: int  # the values of a cell, for all its anchors
+    axes: Shape  # the order that brings the values before the rows and columns
+
+    def part(self, start: int, stop: int, anchors: int = 1) -> Part:
+        def view(array: Array) -> Array:
+            moved: Array = array[0].transpose(self.axes)
+            return moved.reshape(anchors, -1, *moved.shape[-2:])
+
+        return Part(self.output, view, start, stop)
+
+
+@lru_cache(maxsize=64)
+def find_grids(detection: Detection, shapes: tuple[Shape, ...]) -> Sequence[Grid]:
+    # An export that decodes for itself may give its grids as well.
+    tables = [(n, s[1], s[2]) for n, s in enumerate(shapes) if len(s) == 3 or s[3:] == (1,)]
+    levels = _levels(shapes, detection.input_size)
+    if len(tables) == 1 and not levels:
+        grids = _from_table(detection, *tables[0])
+    elif detection.head in (Head.V3, Head.V5):
+        grids = _with_anchors(detection, levels)
+    else:
+        read = _yolox_grid if detection.head is Head.X else _yolov8_grid
+        grids = [grid for stride, maps in levels.items() if (grid := read(maps, stride))]
+    counts = {grid.class_count for grid in grids}
+    if len(grids) < len(levels) or len(counts) != 1 or min(counts) < 1:
+        width, height = detection.input_size
+        listed = ", ".join(str(list(shape)) for shape in shapes)
+        raise ValueError(f"outputs of {listed} are not a {detection.head}'s at {width}x{height}")
+    return grids
+
+
+def _cells(size: Size, stride: int) -> tuple[int, int]:
+    return -(-size.height // stride), -(-size.width // stride)
+
+
+def _levels(shapes: Sequence[Shape], size: Size) -> dict[int, list[_Map]]:
+    """By stride, the finest first. All outputs have one axis order, and 80x80x80 fits any."""
+    strides: dict[Shape, int] = {_cells(size, stride): stride for stride in reversed(_STRIDES)}
+    for axes in (0, 1, 2), (2, 0, 1), (0, 3, 1, 2):
+        moved = [tuple(s[1 + a] for a in axes) for s in shapes if len(s) == 1 + len(axes)]
+        if len(moved) == len(shapes) and all(shape[-2:] in strides for shape in moved):
+            levels = defaultdict(list)
+            for output, shape in enumerate(moved):
+                levels[strides[shape[-2:]]].append(_Map(output, int(np.prod(shape[:-2])), axes))
+            return dict(sorted(levels.items()))
+    return {}
+
+
+def _with_anchors(detection: Detection, levels: dict[int, list[_Map]]) -> list[Grid]:
+    anchors = detection.anchors or _DEFAULT_ANCHORS.get((detection.head, len(levels)), ())
+    if len(anchors) != len(levels):
+        raise ValueError(f"the model has {len(levels)} grids; give a list of anchors for each")
+    grids = []
+    for (stride, (only, *others)), sizes in zip(levels.items(), anchors, strict=True):
+        count = len(sizes) // 2
+        if not (others or only.depth % count):
+            spans = (0, 4), (4, 5), (5, only.depth // count)
+            box, objectness, classes = (only.part(*span, count) for span in spans)
+            grids.append(Grid(Coding[detection.head.name], box, objectness, classes, stride, sizes))
+    return grids
+
+
+def _yolox_grid(maps: Sequence[_Map], stride: int) -> Grid | None:
+    if len(maps) == 1:
+        (only,) = maps
+        return Grid(Coding.X, only.part(0, 4), only.part(4, 5), only.part(5, only.depth), stride)
+    # Kneron's models end with the classes and MMDetection's start with them.
+    for box, objectness, classes in (maps, [*maps[1:], maps[0]]) if len(maps) == 3 else ():
+        if (box.depth, objectness.depth) == (4, 1):
+            parts = box.part(0, 4), objectness.part(0, 1), classes.part(0, classes.depth)
+            return Grid(Coding.X, *parts, stride)
+    return None
+
+
+def _yolov8_grid(maps: Sequence[_Map], stride: int) -> Grid | None:
+    box_depth = 4 * BINS
+    if len(maps) == 1:
+        (only,) = maps
+        return Grid(
+            Coding.V8, only.part(0, box_depth), None, only.part(box_depth, only.depth), stride
+        )
+    box, classes, *others = sorted(maps, key=lambda each: each.depth != box_depth)
+    if others or box.depth != box_depth:
+        return None
+    return Grid(Coding.V8, box.part(0, box_depth), None, classes.part(0, classes.depth), stride)
+
+
+def _from_table(detection: Detection, output: int, height: int, width: int) -> list[Grid]:
+    """One output that lists the cells of all grids, one after another."""
+    size = detection.input_size
+    usual = {sum(int(np.prod(_cells(size, s))) for s in each): each for each in _USUAL_STRIDES}
+    by_columns = detection.head is Head.V8 and (width in usual or height not in usual)
+    count, depth = (width, height) if by_columns else (height, width)
+
+    def parts(first: int, cells: tuple[int, int]) -> tuple[Part, Part | None, Part]:
+        def view(array: Array) -> Array:
+            table = array.reshape(height, width)
+            values = table if by_columns else table.T
+            return values[:, first : first + cells[0] * cells[1]].reshape(1, depth, *cells)
+
+        if detection.head is Head.V8:
+            return Part(output, view, 0, 4), None, Part(output, view, 4, depth)
+        return Part(output, view, 0, 4), Part(output, view, 4, 5), Part(output, view, 5, depth)
+
+    if depth > count and count not in usual:
+        return []  # another head's table, which runs the other way
+    if detection.head is not Head.X:
+        return [Grid(Coding.PIXELS, *parts(0, (1, count)))]
+    grids, first = [], 0
+    for stride in usual.get(count, ()):
+        rows, columns = _cells(size, stride)
+        grids.append(Grid(Coding.X, *parts(first, (rows, columns)), stride))
+        first += rows * columns
+    return grids

@@ -1,0 +1,151 @@
+"""Requests whose rows are pictures, or whose answer is boxes. Each row is a job of its own."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from threading import BoundedSemaphore, Lock
+from typing import NamedTuple
+
+import numpy as np
+
+from npumux.core.engine import Work
+from npumux.core.errors import InvalidRequest, JobFailed
+from npumux.core.job import Job, Request, Terms
+from npumux.core.model import Batching, Model, Variant
+from npumux.core.pictures import Box, Size, Thresholds
+from npumux.core.tensors import Array, RawTensor
+from npumux.vision.boxes import detect
+from npumux.vision.cutout import Cutout, PictureWork
+from npumux.vision.frames import Frame
+from npumux.vision.geometry import Fit
+from npumux.vision.photos import DecodedFrame, Photo
+
+# More would be no faster, and each takes a whole picture's memory.
+_decoders = BoundedSemaphore(len(os.sched_getaffinity(0)))
+
+
+class Pictures(NamedTuple):
+    frames: Sequence[Frame | Photo]
+    regions: Sequence[Sequence[float]] = ()  # of the only frame
+
+
+class VisionRequest(Request):
+    """With `thresholds`, its outputs are boxes, scores, classes and the row of each."""
+
+    def __init__(
+        self,
+        model: Model,
+        inputs: Sequence[Array],
+        terms: Terms,
+        on_outcome: Callable[[Request], None],
+        pictures: Pictures | None,
+        thresholds: Thresholds | None,
+    ) -> None:
+        super().__init__(model, inputs, terms, on_outcome)
+        self.pictures = pictures
+        self.thresholds = thresholds
+        self.rows = len(pictures.regions or pictures.frames) if pictures else len(inputs[0])
+        self.size_bytes = self.input_bytes + (0 if thresholds else self.rows * _row_bytes(model))
+        self._decoding = Lock()
+        self._decoded: Frame | None = None  # kept only for regions, which share it
+        if pictures and pictures.regions and isinstance(photo := pictures.frames[0], Photo):
+            self.size_bytes += 3 * photo.pixel_count
+
+    def split(self, engines: int) -> None:
+        if self.model.batching is Batching.ROWS and not self.thresholds:
+            self.batch = self._new_batch()
+        self.jobs = [VisionJob(self, row) for row in range(self.rows)]
+        self.unfinished = self.rows
+
+    def release(self) -> None:
+        super().release()
+        self._decoded = None
+
+    def cutout(self, pictures: Pictures, row: int) -> Cutout:
+        preparation = self.model.vision.preparation
+        assert preparation is not None
+        if not pictures.regions:
+            frame = _as_frame(pictures.frames[row])
+            return Cutout(frame, Box(0, 0, *frame.size), preparation)
+        with self._decoding:
+            frame = self._decoded = self._decoded or _as_frame(pictures.frames[0])
+        return Cutout(frame, _inside(pictures.regions[row], frame.size, row), preparation)
+
+
+class VisionJob(Job):
+    request: VisionRequest
+    runs_alone = True
+
+    def __init__(self, request: VisionRequest, row: int) -> None:
+        super().__init__(request, row, row + 1)
+        if request.pictures and (preparation := request.model.vision.preparation):
+            # What the engine gets, since that and not the picture's size predicts its time.
+            depth, item_bytes = len(preparation.mean), request.model.inputs[0].dtype.itemsize
+            self.size_bytes = math.prod(preparation.size) * depth * item_bytes
+
+    def work(self, variant: Variant) -> Work:
+        request, artifact, info = self.request, variant.artifact, variant.info
+        if not request.pictures:
+            work = super().work(variant)
+            work.finish = lambda outputs: self._find_boxes(outputs, None)
+            return work
+        cutout = request.cutout(request.pictures, self.rows.start)
+
+        def finish(outputs: Sequence[Array | RawTensor]) -> None:
+            if request.thresholds:
+                self._find_boxes(outputs, cutout.fit)
+            else:
+                (self._write_rows if request.batch else self._keep_row)(outputs)
+
+        if artifact.format == "nef":
+            return PictureWork(artifact, info, (), finish, cutout=cutout)
+        return Work(artifact, info, [cutout.tensor(info.inputs[0].dtype)], finish)
+
+    def _keep_row(self, outputs: Sequence[Array | RawTensor]) -> None:
+        self._keep(outputs)
+        if self.request.rows > 1 and any(array.shape[:1] != (1,) for array in self.outputs):
+            raise InvalidRequest(
+                f"the outputs of model {self.request.model.name!r} have no batch axis; "
+                "send one picture or region at a time"
+            )
+
+    def _find_boxes(self, outputs: Sequence[Array | RawTensor], fit: Fit | None) -> None:
+        detection, thresholds = self.request.model.vision.detection, self.request.thresholds
+        assert detection is not None
+        assert thresholds is not None
+        try:
+            found = detect(
+                outputs, detection, thresholds, fit or Fit.unchanged(detection.input_size)
+            )
+        except ValueError as error:
+            raise JobFailed(f"{error}; check [models.detect]") from None
+        self.outputs = *found, np.full(len(found.scores), self.rows.start, np.int32)
+
+
+def _as_frame(picture: Frame | Photo) -> Frame:
+    if isinstance(picture, Frame):
+        return picture
+    with _decoders:
+        return DecodedFrame(picture)
+
+
+def _inside(region: Sequence[float], size: Size, number: int) -> Box:
+    """Every pixel of the frame that the region touches."""
+    left, top, right, bottom = region
+    box = Box(
+        max(0, math.floor(left)),
+        max(0, math.floor(top)),
+        min(size.width, math.ceil(right)),
+        min(size.height, math.ceil(bottom)),
+    )
+    if min(box.size) <= 0:
+        raise InvalidRequest(
+            f"region {number}, {list(region)}, lies outside the frame of "
+            f"{size.width}x{size.height}; give left, top, right and bottom in its pixels"
+        )
+    return box
+
+
+def _row_bytes(model: Model) -> int:
+    """Of the outputs, as far as their shapes tell."""
+    return sum(abs(math.prod(spec.shape or ())) * spec.dtype.itemsize for spec in model.outputs)

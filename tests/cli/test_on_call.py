@@ -1,0 +1,182 @@
+"""`npumux top` and `npumux doctor`."""
+
+import json
+import os
+import pty
+import re
+import select
+import signal
+import subprocess
+
+import pytest
+from rich.console import Console
+
+from npumux.cli.dashboard import dashboard
+from npumux_client import Client
+from npumux_client.messages.pool_pb2 import GetActivityResponse
+from tests.support import models
+from tests.support.daemon import COMMAND, Daemon, wait_for
+from tests.support.rig import Traffic, frames, rig, scale_nef, scale_onnx, serving
+from tests.support.simulator import simulator
+from tests.vision import scenes
+
+
+def row(screen, first_cell):
+    return re.search(rf"^ *{re.escape(first_cell)}  .*", screen, re.MULTILINE)[0].split()
+
+
+def test_top_shows_engines_models_clients_and_faults(npumux, tmp_path):
+    with rig("kl520:2", scale_nef(tmp_path / "m.nef"), frame_ms=20) as ready:
+        with Client(ready.daemon.address, client_id="[red]\x1b[2J") as client:
+            client.infer("m", frames(0))
+        ready.control.unplug("1-2")
+        ready.wait_for_state("absent", 2)
+        with Traffic(ready.daemon.address, clients=3) as traffic:
+            traffic.wait_for_more()
+            screen = npumux("top", "--server", ready.daemon.address).stdout
+    assert "1 of 2 engines ready" in screen
+    *_, busy, jobs_per_s, faults, _ = row(screen, "1")
+    assert (int(busy.rstrip("%")) > 0, float(jobs_per_s) > 0, faults) == (True, True, "0")
+    assert "absent" in row(screen, "2")
+    *_, failed_per_s, p50_ms, p99_ms = map(float, row(screen, "m")[3:])
+    assert failed_per_s == 0
+    assert 20 <= p50_ms <= p99_ms
+    assert row(screen, r"[red]\x1b[2J")[1:] == ["0.0", "0.0", "-", "-"]
+    assert re.search(r"\d\d:\d\d +2 +gone +USB 1-2", screen)
+
+
+def test_rates_and_latencies_count_from_the_look_before():
+    def look(uptime_s, answered, failed, started=1):
+        return GetActivityResponse(
+            started=started,
+            uptime_seconds=uptime_s,
+            bucket_seconds=[0.01, 0.02, 0.04],
+            by_client=[{"name": "door", "answered": answered, "failed": failed}],
+        )
+
+    def shown(before, now):
+        console = Console(record=True, width=100)
+        console.print(dashboard("here", before, now))
+        return row(console.export_text(), "door")[1:]
+
+    before = look(10, [500, 0, 0, 0], 7)
+    assert shown(before, look(12, [500, 80, 20, 0], 8)) == ["50.0", "0.5", "16", "39"]
+    assert shown(before, look(4, [0, 0, 0, 8], 0, started=2)) == ["2.0", "0.0", ">40", ">40"]
+
+
+def test_the_daemon_remembers_only_so_many_clients(tmp_path):
+    with Daemon(scale_onnx(tmp_path / "m.onnx")) as daemon, Client(daemon.address) as client:
+        for number in range(300):
+            client.client_id = str(number)
+            client.infer("m", frames(0))
+        activity = client.activity()
+    assert [each.name for each in activity.by_client] == list(map(str, range(44, 300)))
+    assert sum(activity.by_model[0].answered) == 300
+
+
+def test_top_on_a_terminal_outlives_a_restart_and_ends_on_ctrl_c(tmp_path):
+    ours, theirs = pty.openpty()
+    arguments = models.scale(tmp_path / "m.onnx"), "--listen", f"unix:{tmp_path}/s"
+
+    def shows(text):
+        return select.select([ours], [], [], 0)[0] and text.encode() in os.read(ours, 1 << 16)
+
+    with Daemon(*arguments) as daemon:
+        command = [*COMMAND, "top", "--interval", "0.1", "--server", daemon.address]
+        top = subprocess.Popen(command, stdout=theirs, env=os.environ | {"TERM": "xterm"})
+        wait_for(lambda: shows("1 of 1 engines ready"))
+    try:
+        wait_for(lambda: shows("no npumux daemon"))
+        with Daemon(*arguments):
+            wait_for(lambda: shows("1 of 1 engines ready"))
+        top.send_signal(signal.SIGINT)
+        wait_for(lambda: shows("\0") or top.poll() is not None)
+        assert top.returncode == 0
+    finally:
+        top.kill()
+        os.close(ours)
+        os.close(theirs)
+
+
+@pytest.fixture
+def doctor(npumux, tmp_path):
+    def run(sim, *arguments, server=f"unix:{tmp_path}/none", exit_code=0):
+        flags = "--usbip", sim.address, "--server", server, "--json"
+        findings = json.loads(npumux("doctor", *flags, *arguments, exit_code=exit_code).stdout)
+        return [f"{each['level']} {each['subject']}: {each['text']}" for each in findings]
+
+    return run
+
+
+def assert_has(findings, *patterns):
+    for pattern in patterns:
+        assert any(re.match(pattern, finding) for finding in findings), (pattern, findings)
+
+
+def test_doctor_names_each_trouble_with_its_cure_and_touches_nothing(doctor, tmp_path):
+    dongles = "kl520,kl520+usbboot,kl520+old,kl720+usb2,kl720@5-1,kl720+recovery"
+    with simulator(dongles) as sim:
+        assert_has(
+            doctor(sim, exit_code=1),
+            r"ok dongle 1-1: simulated kl520, serial \w{8}, runs firmware from its flash",
+            "problem dongle 1-2: .*--firmware DIR",
+            "problem dongle 1-3: .*update it to KDP2",
+            "warning dongle 1-4: .*use a USB 3 port",
+            "problem dongle 1-6: .*recovery mode",
+            "warning bus 1: 1-1, 1-2, 1-3, 1-4.* share USB 2.*another controller",
+            r"warning port ids: 1-1, 5-1 share usb_port_id \d+; pin by engine_id",
+            "ok onnxruntime: .*CPUExecutionProvider",
+            "note daemon: none answers",
+        )
+        for name in "fw_scpu.bin", "fw_ncpu.bin":
+            (tmp_path / name).write_bytes(b"firmware")
+        assert_has(doctor(sim, "--firmware", tmp_path, exit_code=1), "ok dongle 1-2: .*at hand")
+        assert {sim.control.stats(port)["boots"] for port in sim.control.ports()} == {1}
+
+
+def test_doctor_tells_the_daemons_dongles_from_a_strangers(doctor, refusal, tmp_path):
+    nef = scale_nef(tmp_path / "m.nef")
+    with simulator("kl520") as sim, serving(sim, nef) as ready:
+        assert_has(
+            doctor(sim, server=ready.daemon.address), "ok dongle 1-1: .*the daemon's engine 1"
+        )
+        assert_has(doctor(sim), "warning dongle 1-1: .*in use by another process")
+        assert "in use" in refusal("doctor", "--usbip", sim.address, "--selftest", nef)
+        ready.ask()
+        assert (ready.engine(1).faults, sim.control.stats("1-1")["boots"]) == (0, 1)
+    assert_has(doctor(sim, exit_code=1), "problem dongles: none found at")
+
+
+@pytest.mark.parametrize("chip", ["kl520", "kl720", "kl630", "kl730"])
+def test_the_selftest_passes_and_its_transcript_holds_only_framing(doctor, tmp_path, chip):
+    nef = scenes.packed(scenes.mirror(tmp_path / "m.onnx"), tmp_path / "m.nef", chip, 127 / 256)
+    saved = tmp_path / "transcript.jsonl"
+    with simulator(f"{chip}:2") as sim:
+        findings = doctor(sim, "--selftest", nef, "--port", "1-2", "--transcript", saved)
+        stats = [sim.control.stats(port) for port in ("1-1", "1-2")]
+    steps = "boot", "load", "info", "inference", "picture", "reset"
+    assert [each.partition(":")[0] for each in findings[:-1]] == [f"ok {step}" for step in steps]
+    assert [(each["boots"], each["image_jobs_run"]) for each in stats] == [(1, 0), (3, 1)]
+    events = list(map(json.loads, saved.read_text().splitlines()))
+    kept = [bytes.fromhex(event["hex"]) for event in events if event.get("hex")]
+    assert any(data.startswith(bytes.fromhex("aa22ff11")) for data in kept)
+    assert sum(event.get("length", 0) for event in events) > 5 * sum(map(len, kept))
+    for data in kept:
+        is_framing = data[1:4] in (b"\x22\xff\x11", b"\xcd\x67\xab") and len(data) <= 344
+        assert is_framing or len(data) <= 16
+    assert b"npumux graph" in nef.read_bytes()
+    assert not any(b"graph" in data or b"Identity" in data for data in kept)
+
+
+def test_a_failed_selftest_says_where_and_keeps_its_transcript(doctor, refusal, tmp_path):
+    nef, saved = scale_nef(tmp_path / "m.nef"), tmp_path / "transcript.jsonl"
+    with simulator("kl520") as sim:
+        sim.control.slow("1-1", 5000)
+        findings = doctor(sim, "--selftest", nef, "--transcript", saved, exit_code=1)
+        selftest = "doctor", "--usbip", sim.address, "--transcript", saved, "--selftest"
+        assert "File exists" in refusal(*selftest, nef)
+        assert "there is no kl720" in refusal(
+            *selftest, scale_nef(tmp_path / "n.nef", chip="kl720")
+        )
+    assert re.match("problem inference: .*NPU timed out", findings[-2])
+    assert json.loads(saved.read_text().splitlines()[-1])["level"] == "problem"
