@@ -10,7 +10,9 @@ run: .venv/installed
 	$(BIN)/npumux serve --demo
 
 test: .venv/installed-test
-	$(BIN)/pytest -n 3 $(ARGS)
+	@# Hundreds of daemons start, and PYTHONDONTWRITEBYTECODE would have each compile it all.
+	@$(BIN)/python -m compileall -q daemon clients
+	$(BIN)/pytest -n 4 $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

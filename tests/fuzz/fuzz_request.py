@@ -6,12 +6,15 @@ python -m tests.fuzz.fuzz_request -max_total_time=60
 import sys
 import tempfile
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import atheris
 import numpy as np
 
-with atheris.instrument_imports(include=["npumux.api", "npumux.core", "npumux_client"]):
+with atheris.instrument_imports(
+    include=["npumux.api", "npumux.core", "npumux.vision", "npumux_client"]
+):
     from npumux.api.inputs import gather_contents, parse, read_inputs
     from npumux.api.plan import Caller, Plan
     from npumux.api.regions import Regions
@@ -20,14 +23,18 @@ with atheris.instrument_imports(include=["npumux.api", "npumux.core", "npumux_cl
     from npumux.core.model import Batching, Role
     from npumux.formats import read_artifact
     from npumux.repository.assembly import assemble
+    from npumux.repository.sources import Source
     from npumux.scheduler.admission import QueueLimits
     from npumux.scheduler.pool import Pool
+    from npumux.vision.frames import PIXEL_FORMATS
     from npumux_client import tensors, wire
+    from npumux_client._inference import encode_request
     from npumux_client.messages.inference_pb2 import ModelInferRequest
     from tests.support import models
     from tests.support.rig import scale_nef
+    from tests.vision import scenes
 
-CONFIG = Config()
+CONFIG = Config(limits={"megapixels": 1})
 POOL = Pool(QueueLimits(1, 1), {})
 
 
@@ -38,10 +45,11 @@ def make_models(folder):
         models.identity(folder / "s.onnx", object),
         models.identity(folder / "i.onnx", np.int8),
         models.identity(folder / "r.onnx", np.float16, shape=None),
+        scenes.mirror(folder / "v.onnx"),
     ]
     return {
         path.stem: assemble(
-            ModelSettings(name=path.stem), 1, [(read_artifact(path), Role.PRIMARY)]
+            Source(ModelSettings(name=path.stem)), 1, [(read_artifact(path), Role.PRIMARY)]
         )[0]
         for path in paths
     }
@@ -68,6 +76,16 @@ def seeds(model):
     yield request.SerializeToString()
 
 
+def picture_seeds():
+    rgb = scenes.scene(6, 4)
+    pictures = [(scenes.in_format(rgb, each)[0][np.newaxis], each) for each in PIXEL_FORMATS]
+    pictures += [(np.array([scenes.encoded(rgb, kind)], object), "") for kind in ("JPEG", "PNG")]
+    for batch, pixel_format in pictures:
+        request = ModelInferRequest(model_name="v")
+        request.parameters["pixel_format"].string_param = pixel_format
+        yield encode_request(request, {"x": batch, "regions": np.float32([[1, 1, 5, 3]])})
+
+
 def check(served, data):
     """Anything may be refused, but only with one of our own errors."""
     with suppress(NpumuxError):
@@ -85,7 +103,7 @@ def check(served, data):
 def main():
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as corpus:
         served = make_models(Path(folder))
-        for number, seed in enumerate(seed for model in served.values() for seed in seeds(model)):
+        for number, seed in enumerate(chain(picture_seeds(), *map(seeds, served.values()))):
             Path(corpus, str(number)).write_bytes(seed)
         atheris.Setup([*sys.argv, corpus], lambda data: check(served, data))
         atheris.Fuzz()

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import subprocess
 from contextlib import closing, contextmanager
 
 import libusb_package
@@ -18,7 +19,7 @@ from tests.kernel.cable import DONGLES, KL520, KL720, Cables
 from tests.kernel.files import MODEL, SHAPE, Files
 from tests.kernel.server import Server
 from tests.kneron.rig import infer
-from tests.support.daemon import npumux, wait_for
+from tests.support.daemon import COMMAND, npumux, wait_for
 
 # The kernel sends no hot-plug events into these namespaces, so only a rescan can find a dongle.
 IN_A_CONTAINER = ["unshare", "--user", "--map-root-user", "--net"]
@@ -161,6 +162,12 @@ def test_a_user_without_permission_is_told_the_cure_and_then_served(files):
         server.check_answers(KL720)
         assert server.engine(KL720).serial == KL720.attribute("serial")
         assert server.engine(KL520).state == "no_permission"
+        command = [*AS_NOBODY, *COMMAND, "doctor", "--json", "--server", server.address]
+        doctor = subprocess.run(command, capture_output=True, timeout=60)
+        found = {each["subject"]: each for each in json.loads(doctor.stdout)}
+        assert (doctor.returncode, found["libusb"]["level"]) == (1, "ok")
+        assert "udev rule" in found[f"dongle {KL520.place}"]["text"]
+        assert "the daemon's engine" in found[f"dongle {KL720.place}"]["text"]
 
 
 @pytest.mark.usefixtures("fresh_dongles")

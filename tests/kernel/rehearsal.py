@@ -7,3 +7,4 @@ from tests.support.simulator import simulator
 if __name__ == "__main__":
     with simulator("kl520") as sim, Daemon(Files().models, "--usbip", sim.address) as daemon:
         npumux("info", "--json", "--server", daemon.address)
+        npumux("doctor", "--usbip", sim.address, "--server", daemon.address)
