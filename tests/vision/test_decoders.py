@@ -101,3 +101,9 @@ def test_numbers_that_are_none_give_no_box():
 def test_another_heads_outputs_are_refused(head, shapes):
     with pytest.raises(ValueError, match=r"are not a|anchors"):
         found(head, [np.zeros(shape, np.float32) for shape in shapes])
+
+
+def test_labels_must_be_as_many_as_classes_even_where_only_a_run_shows_the_shapes():
+    maps = yolo.outputs("yolov8", "maps", yolo.made_up("yolov8", seed=0))
+    with pytest.raises(ValueError, match="7 classes, but 8 labels"):
+        found("yolov8", maps, class_count=8)

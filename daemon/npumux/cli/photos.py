@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -82,10 +83,11 @@ def show_folder(viewer: Viewer, folder: Path, drawn: Path | None, as_json: bool)
         for done, (path, seen) in enumerate(answered, start=1):
             if isinstance(seen, Exception):
                 failures += 1
-                note(f"{path}: {seen}")
+                report = partial(note, f"{path}: {seen}")
             else:
-                say(_json(name, path, seen) if as_json else f"{path}: {_brief(seen)}")
-            on_progress(done / len(paths))
+                line = _json(name, path, seen) if as_json else f"{path}: {_brief(seen)}"
+                report = partial(say, line)
+            on_progress(done / len(paths), report)
     if failures:
         raise BadSetup(f"{failures} of {len(paths)} pictures got no answer")
 

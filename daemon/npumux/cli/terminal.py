@@ -52,8 +52,11 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> No
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """Takes the share that is done. Drawn only on a terminal, and with no thread of its own."""
+def progress_bar(title: str) -> Iterator[Callable[..., None]]:
+    """Takes the share that is done, and maybe what prints a line above the bar.
+
+    It is drawn only on a terminal, and with no thread of its own.
+    """
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -64,11 +67,19 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
         console=console,
         auto_refresh=False,
         transient=True,
-        redirect_stdout=sys.stdout.isatty(),  # to above the bar; a pipe's lines stay in the pipe
+        redirect_stdout=False,
+        redirect_stderr=False,
         disable=not console.is_terminal,
     ) as progress:
         task = progress.add_task(plain(title), total=1)
-        yield lambda share: progress.update(task, completed=share, refresh=True)
+
+        def show(share: float, print_line: Callable[[], None] | None = None) -> None:
+            if print_line:
+                progress.update(task, visible=False, refresh=True)
+                print_line()
+            progress.update(task, completed=share, visible=True, refresh=True)
+
+        yield show
 
 
 def shape_text(shape: Iterable[int] | None) -> str:

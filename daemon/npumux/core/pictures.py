@@ -67,6 +67,7 @@ class Detection:
     # For each grid, the finest first: the width and height of each anchor in turn.
     anchors: tuple[tuple[float, ...], ...] | None = None
     sigmoid: bool | None = None  # whether the scores still need one; None goes by their sign
+    class_count: int = 0  # as many as there are labels, if there are any
 
 
 @dataclass(frozen=True)

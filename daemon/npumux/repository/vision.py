@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from npumux.config import MB, ImageSettings, ModelSettings
@@ -62,6 +63,8 @@ def work_out(
             if settings.labels:
                 raise
             log.warning("%s", error)  # nobody asked for that file, so it must not stop the model
+    if detection:
+        detection = replace(detection, class_count=len(labels))
     return Vision(preparation, obstacle, labels, settings.softmax, detection)
 
 
@@ -141,7 +144,7 @@ def _read_labels(path: Path, class_counts: Sequence[int] | None, name: str) -> t
         raise BadArtifact(f"{path} is not UTF-8 text; save it as UTF-8") from None
     if len(text) > MAX_LABELS_BYTES:
         raise BadArtifact(f"{path} is over 4 MB; give a text file with one label a line")
-    labels = tuple(line.strip() for line in text.rstrip().split("\n"))
+    labels = tuple(line.strip() for line in text.rstrip().split("\n") if text)
     if class_counts and len(labels) not in class_counts:
         counts = " or ".join(map(str, sorted({count for count in class_counts if count > 0})))
         raise BadArtifact(

@@ -95,6 +95,8 @@ def find_grids(detection: Detection, shapes: tuple[Shape, ...]) -> Sequence[Grid
         width, height = detection.input_size
         listed = ", ".join(str(list(shape)) for shape in shapes)
         raise ValueError(f"outputs of {listed} are not a {detection.head}'s at {width}x{height}")
+    if detection.class_count not in (0, *counts):
+        raise ValueError(f"the model has {min(counts)} classes, but {detection.class_count} labels")
     return grids
 
 
