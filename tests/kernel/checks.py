@@ -198,6 +198,6 @@ def test_libusb_reads_and_writes_the_pooled_buffers_themselves(files, monkeypatc
         output = infer(engine, artifact, inputs=[frame])
 
     assert np.array_equal(np.frombuffer(output, np.float32), answer.ravel())
-    (slot,) = slots
-    for buffer in (*slot.inputs, slot.result):
+    (slot,) = (each for each in slots if hasattr(each, "result"))  # the codec borrows room too
+    for buffer in (*(room._buffer for room in slot.inputs), slot.result):
         assert {buffer.ctypes.data, buffer.ctypes.data + PIECE_BYTES} <= set(addresses)
