@@ -166,3 +166,12 @@ def test_the_example_for_grpcurl(photo):
 def test_the_example_for_node(photo):
     lines = example("node/detect.mjs", "finder", photo)
     assert lines == ["red 1.00 20 40 80 80", "blue 1.00 100 60 180 120"]
+
+
+def test_drawing_into_a_folder_of_originals_replaces_none(npumux, album, photo):
+    original = shutil.copy(album / "more/c.jpeg", album / "more/a.JPG")
+    run = npumux("infer", "finder", album, "--draw", album / "more", exit_code=1)
+    assert f"would overwrite {original}" in run.stderr
+    assert Path(original).read_bytes() == (album / "more/c.jpeg").read_bytes()
+    npumux("infer", "finder", photo, "--draw", album / "new")
+    assert (album / "new/photo.png").is_file()

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import sys
 import threading
 import time
 from contextlib import closing
@@ -116,3 +117,8 @@ def test_the_async_client_has_the_same_helpers_for_pictures(tmp_path):
         assert found == [(2, "2", 1, (8, 8, 40, 40))]
         with pytest.raises(InvalidArgument, match=r"uint8 \[H, W\]"):
             client.classify("namer", frame / 255)
+
+
+def test_an_exit_from_the_callers_function_reaches_the_caller(daemon):
+    with Client(daemon.address) as client, pytest.raises(SystemExit):
+        list(client.stream("double", [1], lambda *_: sys.exit()))

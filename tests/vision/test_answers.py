@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
+from onnx import helper
 from PIL import Image
 
 from npumux_client import Client, InvalidArgument, ResourceExhausted
@@ -217,3 +218,22 @@ def test_the_vendors_models_take_pictures_and_each_of_a_nefs_has_its_own_setting
         assert ready.control.stats("1-1")["image_jobs_run"] == 0
         assert len(ready.client.classify("faces.32", scenes.scene(240, 210))) == 5
         assert ready.control.stats("1-1")["image_jobs_run"] == 1
+
+
+def test_a_detector_of_any_size_counts_in_the_size_that_a_tensor_has(tmp_path):
+    """One grid of a YOLOX: boxes of two cells' size, wherever the input is bright."""
+    weights = np.zeros((6, 3, 8, 8), np.float32)
+    weights[4:] = 0.1
+    bias = np.float32([0, 0, np.log(2), np.log(2), -9, -9])
+    node = helper.make_node("Conv", ["x", "weights", "bias"], ["y"], strides=[8, 8])
+    tensors = [models.tensor("x", ["N", 3, "H", "W"])], [models.tensor("y", ["N", 6, "h", "w"])]
+    models.save(tmp_path / f"{'m' * 248}.onnx", [node], *tensors, weights=weights, bias=bias)
+    (tmp_path / "c.toml").write_text(
+        f'paths = ["."]\n[[models]]\nname = "{"m" * 248}"\n'  # too long for a label file's name
+        'image.size = [64, 64]\ndetect.head = "yolox"'
+    )
+    with Daemon("--config", tmp_path / "c.toml") as daemon, Client(daemon.address) as client:
+        for height, width in (64, 64), (128, 128), (32, 96):
+            x = np.zeros((1, 3, height, width), np.float32)
+            x[..., 16:24, 24:32] = 1
+            assert np.allclose(client.infer("m" * 248, x, detect=True)["boxes"], [[16, 8, 32, 24]])

@@ -107,3 +107,10 @@ def test_labels_must_be_as_many_as_classes_even_where_only_a_run_shows_the_shape
     maps = yolo.outputs("yolov8", "maps", yolo.made_up("yolov8", seed=0))
     with pytest.raises(ValueError, match="7 classes, but 8 labels"):
         found("yolov8", maps, class_count=8)
+
+
+def test_a_probability_that_was_rounded_below_zero_is_no_logit():
+    grids = yolo.made_up("yolov8", seed=4)
+    (table,) = yolo.outputs("yolov8", "table", grids)
+    table.flat[table[0, 4:].argmin() + 4 * table.shape[2]] = -6e-8
+    assert_same(found("yolov8", [table]), yolo.reference("yolov8", grids))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tritonclient.grpc as triton
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from npumux_client import Client, InvalidArgument, ResourceExhausted
 from tests.support import models
@@ -133,6 +134,8 @@ def test_pictures_as_people_have_them(client):
     image = Image.fromarray(rgb)
     grey, palette = image.convert("L"), image.quantize(200)
     deep = rgb.astype(np.uint16) * 257
+    history = PngInfo()
+    history.add_text("history", "saved " * 400_000, zip=True)
     files = {
         "grey JPEG": (encoded(grey, "JPEG", quality=98), grey),
         "grey with alpha": (encoded(grey.convert("LA")), grey),
@@ -150,6 +153,12 @@ def test_pictures_as_people_have_them(client):
             encoded(image, "JPEG", quality=98, subsampling=0) + b"\xff\xda" * 999,
             image,
         ),
+        "restart markers": (
+            encoded(image, "JPEG", quality=98, subsampling=0, restart_marker_blocks=1),
+            image,
+        ),
+        "broken EXIF": (encoded(image, exif=b"Exif\0\0junk and more"), image),
+        "an editor's history": (encoded(image, pnginfo=history), image),
         "8K": (encoded(image.resize((7680, 4320)), "JPEG"), image.resize((960, 640))),
     }
     for name, (file, expected) in files.items():
@@ -164,6 +173,7 @@ def png_that_claims(width, height):
 
 
 JPEG, PNG = encoded(noise(64, 64), "JPEG"), encoded(noise(64, 64))
+COMMENT = bytes.fromhex("fffe 0004 ffd9")  # whose text looks like the file's end
 
 
 @pytest.mark.parametrize(
@@ -176,9 +186,10 @@ JPEG, PNG = encoded(noise(64, 64), "JPEG"), encoded(noise(64, 64))
         (PNG[:-200], InvalidArgument, "damaged"),
         (PNG[:99] + b"?" + PNG[100:], InvalidArgument, "damaged.*checksum"),
         (png_that_claims(60000, 60000), ResourceExhausted, "60000x60000.*limits.megapixels"),
-        (JPEG[:-2] + b"\xff\xda" * 500 + JPEG[-2:], ResourceExhausted, "scans"),
+        (png_that_claims(1, 1_000_000), ResourceExhausted, "a side of 1000000"),
+        (JPEG[:-2] + COMMENT + b"\xff\xda\0\2" * 500 + JPEG[-2:], ResourceExhausted, "scans"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_broken_or_huge_file_is_refused_before_an_engine_decodes_it(client, file, error, cause):
     (before,) = client.engines()
@@ -239,3 +250,8 @@ def test_a_stock_client_sends_files_and_frames(daemon):
         tensor = triton.InferInput("x", [1, *rgb.shape], "UINT8").set_data_from_numpy(rgb[None])
         result = client.infer("plain", [tensor], parameters={"pixel_format": "rgb"})
         assert np.array_equal(result.as_numpy("y"), y[:1])
+
+
+def test_a_pil_image_is_not_taken_for_its_numbers(client):
+    with pytest.raises(InvalidArgument, match="convert"):
+        client.classify("plain", Image.new("P", (4, 4)))

@@ -56,9 +56,13 @@ def picture_request(
         picture = Path(picture).read_bytes()
     if isinstance(picture, bytes | bytearray):
         batch = np.array([bytes(picture)], object)
+    elif not isinstance(picture, np.ndarray):  # a PIL image's numbers may not be colours
+        raise InvalidArgument(
+            f"expected a picture as an array, bytes or a path, got a {type(picture).__name__}; "
+            'for a PIL image, give numpy.asarray(image.convert("RGB"))'
+        )
     else:
-        frame = np.asarray(picture)
-        frame = frame[..., np.newaxis] if frame.ndim == 2 else frame
+        frame = picture[..., np.newaxis] if picture.ndim == 2 else picture
         pixel_format = options.get("pixel_format") or _FORMATS_BY_DEPTH.get((0, *frame.shape)[-1])
         if frame.ndim != 3 or frame.dtype != np.uint8 or not pixel_format:
             raise InvalidArgument(

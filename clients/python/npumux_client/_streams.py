@@ -35,7 +35,7 @@ RECOUNT_TIMEOUT_S = 1.0
 @dataclass(eq=False)
 class Turn(Generic[F, T]):
     frame: F
-    outcome: tuple[F, T] | Exception | None = None
+    outcome: tuple[F, T] | BaseException | None = None
     failing_since: float | None = None
 
 
@@ -86,7 +86,7 @@ class Window(Generic[F, T]):
         self._started.append(turn)
         return turn
 
-    def should_retry(self, turn: Turn[F, T], error: Exception) -> bool:
+    def should_retry(self, turn: Turn[F, T], error: BaseException) -> bool:
         """A newer frame takes the turn over, and with it the time that has been spent."""
         now = time.monotonic()
         turn.failing_since = turn.failing_since or now
@@ -100,12 +100,12 @@ class Window(Generic[F, T]):
             self._started.append(turn)
         return True
 
-    def finish(self, turn: Turn[F, T], outcome: tuple[F, T] | Exception) -> None:
+    def finish(self, turn: Turn[F, T], outcome: tuple[F, T] | BaseException) -> None:
         self._running -= 1
         turn.outcome = outcome
         if self._newest_only and turn in self._started:
             while self._started[0] is not turn and not isinstance(
-                self._started[0].outcome, Exception
+                self._started[0].outcome, BaseException
             ):
                 self._started.popleft()
 
@@ -118,7 +118,7 @@ class Window(Generic[F, T]):
     def take(self) -> tuple[F, T] | None:
         """Once there is news. None at the end."""
         outcome = self._started.popleft().outcome if self._started else self.input_failure
-        if isinstance(outcome, Exception):
+        if isinstance(outcome, BaseException):
             raise outcome
         return outcome
 
@@ -139,14 +139,14 @@ def stream(
         changed.notify_all()
 
     def call(turn: Turn[F, T]) -> None:
-        outcome: tuple[F, T] | Exception
+        outcome: tuple[F, T] | BaseException
         while True:
             try:
                 outcome = turn.frame, ask(turn.frame)
-            except Exception as error:
+            except BaseException as error:  # such as SystemExit, which the caller is to raise
                 outcome = error
             with changed:
-                if not (isinstance(outcome, Exception) and window.should_retry(turn, outcome)):
+                if not (isinstance(outcome, BaseException) and window.should_retry(turn, outcome)):
                     window.finish(turn, outcome)
                     move_on()
                     return
@@ -205,13 +205,13 @@ async def stream_async(
             event.set() if state else event.clear()
 
     async def call(turn: Turn[F, T]) -> None:
-        outcome: tuple[F, T] | Exception
+        outcome: tuple[F, T] | BaseException
         while True:
             try:
                 outcome = turn.frame, await ask(turn.frame)
             except Exception as error:
                 outcome = error
-            if not (isinstance(outcome, Exception) and window.should_retry(turn, outcome)):
+            if not (isinstance(outcome, BaseException) and window.should_retry(turn, outcome)):
                 window.finish(turn, outcome)
                 move_on()
                 return

@@ -3,13 +3,17 @@
 import colorsys
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
 from npumux.cli.terminal import plain
 from npumux.vision.photos import Photo
 from npumux_client import Detection
 
+_MARK = "drawn by npumux"
 _GOLDEN_RATIO = 0.618034  # steps of it keep neighbouring classes far apart in hue
 
 
@@ -29,3 +33,16 @@ def draw(content: bytes, detections: Sequence[Detection]) -> Image.Image:
         pen.rectangle((left, top, left + width, top + height), fill=colour)
         pen.text((left + thickness, top), caption, "black", font)
     return image
+
+
+def save(image: Image.Image, path: Path) -> None:
+    text = PngInfo()
+    text.add_text("comment", _MARK)
+    image.save(path, quality=90, comment=_MARK, pnginfo=text)
+
+
+def is_drawing(path: Path) -> bool:
+    """Whether `save` wrote it, so that nothing is lost if it is written again."""
+    with suppress(Exception), Image.open(path, formats=("JPEG", "PNG")) as image:
+        return image.info.get("comment") in (_MARK, _MARK.encode())
+    return False

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from npumux.cli import answers
-from npumux.cli.drawing import draw
+from npumux.cli import answers, drawing
 from npumux.cli.terminal import note, progress_bar, say
 from npumux.core.errors import BadSetup
 from npumux_client import Client, InvalidArgument, ResourceExhausted, Result
@@ -56,7 +55,7 @@ def show_picture(viewer: Viewer, path: Path, drawn: Path | None, as_json: bool) 
     name = viewer.model.name
     seen = viewer.look(name, path)
     if drawn:
-        _save(path, seen, drawn / path.name if drawn.is_dir() else drawn)
+        _save(path, seen, drawn / path.name if drawn.is_dir() or not drawn.suffix else drawn)
     if as_json:
         click.echo(_json(name, path, seen))
         return
@@ -101,16 +100,12 @@ def _pictures_in(folder: Path, drawn: Path | None) -> list[Path]:
         for path in folder.rglob("*")
         if path.suffix.lower() in SUFFIXES
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not (drawn and _is_earlier_drawing(path, folder, drawn))
         and path.is_file()
+        and not (drawn and drawing.is_drawing(path))
     )
     if not paths:
         raise BadSetup(f"{folder} holds no {', '.join(SUFFIXES)} file")
     return paths
-
-
-def _is_earlier_drawing(path: Path, folder: Path, drawn: Path) -> bool:
-    return folder.resolve() in drawn.resolve().parents and drawn.resolve() in path.resolve().parents
 
 
 def _read(path: Path) -> bytes:
@@ -123,14 +118,16 @@ def _read(path: Path) -> bytes:
 
 
 def _save(path: Path, seen: Seen, out: Path) -> None:
+    if out.suffix.lower() not in SUFFIXES:
+        raise BadSetup(f"cannot write {out}; give --draw a folder, or a .jpg or .png file")
     try:
-        if out.exists() and out.samefile(path):
-            raise BadSetup(f"--draw would overwrite {path}; give another file")
-        image = draw(_read(path), seen.items)
+        if out.exists() and (out.samefile(path) or not drawing.is_drawing(out)):
+            raise BadSetup(f"--draw would overwrite {out}; give it another place")
+        image = drawing.draw(_read(path), seen.items)
         out.parent.mkdir(parents=True, exist_ok=True)
-        image.save(out, quality=90)
-    except (OSError, ValueError) as error:
-        raise BadSetup(f"cannot write {out}: {error}; give --draw a .jpg or .png file") from None
+        drawing.save(image, out)
+    except OSError as error:
+        raise BadSetup(f"cannot write {out}: {error.strerror or error}") from None
 
 
 def _lines(seen: Seen) -> Iterator[str]:

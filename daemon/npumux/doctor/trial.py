@@ -13,7 +13,7 @@ import numpy as np
 from npumux.config import ModelSettings
 from npumux.core.artifact import Artifact
 from npumux.core.engine import Device, Engine
-from npumux.core.errors import BadSetup, EngineBlocked, JobFailed, NpumuxError
+from npumux.core.errors import BadSetup, EngineBlocked, JobFailed, NpumuxError, Obstacle
 from npumux.core.model import Role
 from npumux.core.pictures import Box
 from npumux.doctor.findings import Finding, Level, Setup
@@ -119,7 +119,8 @@ def _choose(backend: KneronBackend, artifact: Artifact, place: str | None) -> De
                 connector.look()
                 connector.ensure_can_restart()
             except EngineBlocked as error:
-                obstacles.append(str(error))
+                is_held = error.reason is Obstacle.IN_USE
+                obstacles.append(f"{error}{', or if it is npumux, run `npumux drain`' * is_held}")
             else:
                 if backend.engine(device).accepts(artifact):
                     return device

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -89,13 +90,16 @@ def _preparation(settings: ModelSettings, inputs: Sequence[TensorSpec]) -> Prepa
     if width not in (DYNAMIC, size.width) or height not in (DYNAMIC, size.height):
         raise ValueError(f"its input is {width}x{height}; leave size out of [models.image]")
     mean, std = (_per_channel(each, channels) for each in _normalization(image, spec))
+    resize = image.resize or (Resize.PAD if settings.detect else Resize.STRETCH)
+    if image.pad_value and resize not in (Resize.PAD, Resize.PAD_CORNER):
+        raise ValueError('pad_value needs resize = "pad" or "pad_corner"')
     return Preparation(
         size,
         channels,
         channels_last,
         mean,
         std,
-        resize=image.resize or (Resize.PAD if settings.detect else Resize.STRETCH),
+        resize=resize,
         crop_fraction=image.crop_fraction,
         pad_value=image.pad_value,
         filter=image.filter,
@@ -131,7 +135,7 @@ def _labels_beside(model_file: Path | None, name: str) -> Path | None:
         return None
     own_folders = [folder for folder in model_file.absolute().parents[:2] if folder.name == name]
     paths = model_file.with_suffix(".labels.txt"), *(each / "labels.txt" for each in own_folders)
-    return next(filter(Path.is_file, paths), None)
+    return next(filter(os.path.isfile, paths), None)  # Path.is_file raises if it may not look
 
 
 def _read_labels(path: Path, class_counts: Sequence[int] | None, name: str) -> tuple[str, ...]:

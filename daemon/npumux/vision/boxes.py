@@ -32,7 +32,9 @@ class _Outputs:
         self._factors = [factors for _, factors in pairs]
 
     def has_negatives(self, part: Part) -> bool:
-        return bool(part.of(self.stored[part.output]).min() < 0)
+        """A runtime's sigmoid can come out a little below zero, which does not count."""
+        lowest = float(part.of(self.stored[part.output]).min())
+        return lowest < -0.01 * float(self._factors[part.output].min())
 
     def cells_reaching(self, part: Part, least: float) -> Cells:
         """May give a few more, where the cells' scales differ."""

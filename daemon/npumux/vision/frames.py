@@ -11,6 +11,8 @@ from npumux.core.pictures import Box, Size
 from npumux.core.tensors import Array, Shape
 from npumux.vision.geometry import Span
 
+LONGEST_SIDE = 65535  # as in a JPEG. Resizing takes memory for each row, however short it is.
+
 # The bytes along the last axis, and Pillow's name for their order.
 _RGB_FORMATS = {
     "rgb": (3, "RGB"),
@@ -119,6 +121,8 @@ def size_of(shape: Shape, pixel_format: str) -> Size:
 
 
 def check_pixels(size: Size, most_pixels: int) -> None:
+    if max(size) > LONGEST_SIDE:
+        raise OverLimit(f"a picture has a side of {max(size)}, over {LONGEST_SIDE}; shrink it")
     if size.width * size.height > most_pixels:
         raise OverLimit(
             f"a picture of {size.width}x{size.height} is over the limit of {most_pixels / 1e6:g} "

@@ -84,6 +84,8 @@ def find_grids(detection: Detection, shapes: tuple[Shape, ...]) -> Sequence[Grid
     tables = [(n, s[1], s[2]) for n, s in enumerate(shapes) if len(s) == 3 or s[3:] == (1,)]
     levels = _levels(shapes, detection.input_size)
     if len(tables) == 1 and not levels:
+        if detection.anchors:
+            raise ValueError("the model works out its boxes itself, so it takes no anchors")
         grids = _from_table(detection, *tables[0])
     elif detection.head in (Head.V3, Head.V5):
         grids = _with_anchors(detection, levels)

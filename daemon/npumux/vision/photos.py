@@ -1,11 +1,12 @@
 """JPEG and PNG files: checked when they arrive, and decoded when an engine is free for them."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BytesIO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from npumux.core.errors import InvalidRequest, NpumuxError, OverLimit
 from npumux.core.pictures import Box, Size
@@ -14,10 +15,12 @@ from npumux.vision.frames import Frame, check_pixels, in_mode
 MOST_JPEG_SCANS = 100  # each is a pass over the whole picture, and encoders make about ten
 
 Image.MAX_IMAGE_PIXELS = None  # ours is the limit, and its message names the cure
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # editors leave megabytes of XMP
 
 _FORMATS = "JPEG", "PNG"
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
-_UPRIGHT_BY_ORIENTATION = {
+_UPRIGHT_BY_ORIENTATION: dict[object, Image.Transpose] = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -34,21 +37,20 @@ class Photo:
     def __init__(self, content: bytes, most_pixels: int, name: str = "the picture") -> None:
         self._content = content
         self._name = name
-        file = BytesIO(content)
-        with self._explaining_errors(), Image.open(file, formats=_FORMATS) as image:
+        with self._explaining_errors(), Image.open(BytesIO(content), formats=_FORMATS) as image:
             check_pixels(Size(*image.size), most_pixels)
             self.pixel_count = image.width * image.height
             if image.format == "PNG":
                 image.verify()
             else:
-                _check_scans(content, file.tell())
+                _check_scans(content)
 
     def decode(self) -> Image.Image:
         """Upright, with 8 bits a value, in mode "RGB" or "L". Alpha is dropped."""
         with self._explaining_errors():
             image: Image.Image = Image.open(BytesIO(self._content), formats=_FORMATS)
             image.load()
-            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+            orientation = _orientation(image)
             image.info.clear()  # Pillow warns of a transparency that it is to drop
             if image.mode.startswith("I"):  # which it would clip, not scale
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -82,9 +84,20 @@ class DecodedFrame(Frame):
         return in_mode(self._image if box.size == self.size else self._image.crop(box), mode)
 
 
-def _check_scans(content: bytes, start: int) -> None:
-    """Coded data cannot hold a marker's bytes, so a search finds them."""
-    if (end := content.find(_END_OF_IMAGE, start)) < 0:
-        raise ValueError("it is cut short")
-    if content.count(_START_OF_SCAN, start, end) >= MOST_JPEG_SCANS:
-        raise OverLimit(f"a JPEG has over {MOST_JPEG_SCANS} scans; save it again")
+def _orientation(image: Image.Image) -> object:
+    with suppress(Exception):  # viewers too show a picture whose EXIF is broken
+        return image.getexif().get(ExifTags.Base.Orientation)
+    return None
+
+
+def _check_scans(content: bytes) -> None:
+    """Segments give their length, and the coded data between them holds no marker."""
+    at, scans = 2, 0
+    while scans <= MOST_JPEG_SCANS:
+        if not (marker := _MARKER.search(content, at)):
+            raise ValueError("it is cut short")
+        if marker[0] == _END_OF_IMAGE:
+            return
+        scans += marker[0] == _START_OF_SCAN
+        at = marker.end() + int.from_bytes(content[marker.end() : marker.end() + 2])
+    raise OverLimit(f"a JPEG has over {MOST_JPEG_SCANS} scans; save it again")

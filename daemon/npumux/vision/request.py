@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from threading import BoundedSemaphore, Lock
 from typing import NamedTuple
 
@@ -110,9 +111,15 @@ class VisionJob(Job):
             )
 
     def _find_boxes(self, outputs: Sequence[Array | RawTensor], fit: Fit | None) -> None:
-        detection, thresholds = self.request.model.vision.detection, self.request.thresholds
+        model, thresholds = self.request.model, self.request.thresholds
+        detection, preparation = model.vision.detection, model.vision.preparation
         assert detection is not None
+        assert preparation is not None
         assert thresholds is not None
+        if not fit and model.batching is not Batching.ROWS:  # the tensor may have any size
+            shape = self.request.inputs[0].shape
+            height, width = shape[1:3] if preparation.channels_last else shape[2:]
+            detection = replace(detection, input_size=Size(width, height))
         try:
             found = detect(
                 outputs, detection, thresholds, fit or Fit.unchanged(detection.input_size)
