@@ -125,7 +125,9 @@ def _suppress(boxes: Array, classes: Array, thresholds: Thresholds) -> list[int]
     while len(left) and len(kept) < thresholds.most:
         # A block at a time, since for a single box numpy's calls cost more than their work.
         best = left[:NMS_BLOCK]
-        spares = _overlaps(sides[:, best, np.newaxis], sides[:, np.newaxis, left]) <= thresholds.iou
+        rivals = sides.take(left, axis=1)  # unlike an index, this keeps each side contiguous
+        overlaps = _overlaps(rivals[:, :NMS_BLOCK, np.newaxis], rivals[:, np.newaxis])
+        spares = overlaps <= thresholds.iou
         spares |= classes[best, np.newaxis] != classes[left]
         alive = np.ones(len(left), bool)
         for place, index in enumerate(best.tolist()):
