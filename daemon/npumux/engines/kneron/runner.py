@@ -1,7 +1,7 @@
 """Turns a job's tensors into a dongle's bytes and back, in buffers that are allocated once."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
@@ -66,6 +66,10 @@ class _Slot:
         self.result = receive_buffer(result_bytes)
         self._pixels = np.empty(0, np.uint8)
 
+    def payloads(self, model: _Model, arrays: Sequence[Array], encoding: Encoding) -> list[Payload]:
+        inputs = zip(self.inputs, model.encoders, arrays, strict=False)
+        return [room.payload(codec, values, encoding) for room, codec, values in inputs]
+
     def room_for_pixels(self, size_bytes: int) -> Bytes:
         if len(self._pixels) < size_bytes + _MARKER_ROOM_BYTES:
             self._pixels = np.empty(size_bytes + _MARKER_ROOM_BYTES, np.uint8)
@@ -100,13 +104,13 @@ class Runner:
         with self._slots.lend() as slot:
             exchange = partial(pipeline.exchange, model_id, into=slot.result, overlap=overlap)
             try:
-                message, arrays = None, work.inputs
-                if isinstance(work, PictureWork):
-                    message = self._run_image_job(work, slot, exchange, queues)
-                    arrays = [work.cutout.tensor(np.dtype("f4"))] if message is None else []
-                if message is None:
-                    inputs = zip(slot.inputs, model.encoders, arrays, strict=False)
-                    message = exchange([room.payload(c, x, work.encoding) for room, c, x in inputs])
+                if not isinstance(work, PictureWork):
+                    message = exchange(slot.payloads(model, work.inputs, work.encoding))
+                elif (result := self._run_image_job(work, slot, exchange, queues)) is not None:
+                    message = result
+                else:
+                    tensor = work.cutout.tensor(np.dtype("f4"))
+                    message = exchange(slot.payloads(model, [tensor], work.encoding))
                 tensors = model.reader.tensors(message)
             except Malformed as error:
                 fault = pipeline.dongle.link.fail(str(error), Fault.MALFORMED)

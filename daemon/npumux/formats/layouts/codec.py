@@ -207,12 +207,19 @@ def _low_and_high(tile: Tile, memory: Array) -> tuple[Array, Array]:
     return tile.of_memory(memory, "i1"), tile.of_memory(memory, "i1", ENTRY_BYTES)
 
 
+def _products(fixed: FixedPoint) -> Array:
+    """Each pair's scale * 2**radix."""
+    scales, radixes = np.array(fixed.scales, np.float32), np.array(fixed.radixes, np.int32)
+    with np.errstate(all="ignore"):
+        products: Array = np.ldexp(scales, radixes)
+    return products
+
+
 def _factors(fixed: FixedPoint, placement: Placement, target: str) -> Array:
     """Each element's scale * 2**radix, as a view that stores only the distinct values."""
     if not fixed.scales or len(fixed.scales) != len(fixed.radixes):
         raise BadArtifact("it lacks a scale or a radix")
-    with np.errstate(all="ignore"):
-        factors = np.ldexp(np.array(fixed.scales, np.float32), np.array(fixed.radixes, np.int32))
+    factors = _products(fixed)
     if not (np.isfinite(factors).all() and factors.all()):
         raise BadArtifact("a scale and radix give a factor of zero or infinity")
 
@@ -228,7 +235,7 @@ def _factors(fixed: FixedPoint, placement: Placement, target: str) -> Array:
 
 def _compact(fixed: FixedPoint, rank: int) -> Array:
     """The factors, in a shape that broadcasts to the ONNX one."""
-    factors: Array = np.ldexp(np.array(fixed.scales, np.float32), np.array(fixed.radixes, np.int32))
+    factors = _products(fixed)
     return factors if factors.size == 1 else factors.reshape(-1, *[1] * (rank - fixed.axis - 1))
 
 
